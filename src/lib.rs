@@ -1,0 +1,1 @@
+//! A stream processor in the model of Apache Storm.

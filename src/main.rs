@@ -1,0 +1,3 @@
+//! The `streamd` binary.
+
+fn main() {}
