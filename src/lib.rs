@@ -1,1 +1,3 @@
 //! A stream processor in the model of Apache Storm.
+
+pub mod store;
