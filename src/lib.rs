@@ -1,3 +1,18 @@
 //! A stream processor in the model of Apache Storm.
 
+pub mod builtin;
+pub mod component;
 pub mod store;
+pub mod topology;
+pub mod tuple;
+
+/// What a program that writes components and topologies needs.
+pub mod prelude {
+    pub use serde::{Deserialize, Serialize};
+
+    pub use crate::component::{
+        Bolt, Context, CustomGrouping, Error, Guarantee, Held, Input, Local, Managed, MessageId, Next,
+        Output, ParcelId, Position, Result, Sink, Spec, Spout, SpoutOutput, Staged, State, Tuple,
+    };
+    pub use crate::tuple::{Key, Serde, Value};
+}
