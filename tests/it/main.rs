@@ -1,0 +1,4 @@
+//! Tests that drive the built binary. They are modules of one program, so that it is linked only once.
+
+#[allow(dead_code, unused_imports)]
+mod support;
