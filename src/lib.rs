@@ -11,8 +11,9 @@ pub mod prelude {
     pub use serde::{Deserialize, Serialize};
 
     pub use crate::component::{
-        Bolt, Context, CustomGrouping, Error, Guarantee, Held, Input, Local, Managed, MessageId, Next,
-        Output, ParcelId, Position, Result, Sink, Spec, Spout, SpoutOutput, Staged, State, Tuple,
+        Added, Bolt, Context, CustomGrouping, Error, Guarantee, Held, Input, Local, Managed, Merge,
+        MessageId, Next, Output, ParcelId, Position, Result, Sink, Spec, Spout, SpoutOutput, Staged, State,
+        Tuple, Window, Windowed, Windows,
     };
     pub use crate::tuple::{Key, Serde, Value};
 }

@@ -22,6 +22,7 @@ mod spout;
 mod spout_output;
 mod state;
 mod units;
+mod window;
 
 pub use bolt::Bolt;
 pub use context::{ComponentInfo, Context, Services, Subscription, TaskId, TopologyInfo};
@@ -47,3 +48,4 @@ pub use spout_output::{Partition, SpoutEmit, SpoutOutput};
 pub(crate) use spout_output::{SpoutBuffer, SpoutEvent};
 pub use state::{Managed, State};
 pub use units::{Interval, Size};
+pub use window::{Added, Merge, Window, Windowed, Windows};
