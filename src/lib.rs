@@ -2,6 +2,7 @@
 
 pub mod builtin;
 pub mod component;
+pub mod net;
 pub mod store;
 pub mod topology;
 pub mod tuple;
