@@ -1,6 +1,8 @@
 //! A stream processor in the model of Apache Storm.
 
 pub mod builtin;
+pub mod cli;
+pub mod cluster;
 pub mod component;
 pub mod net;
 pub mod store;

@@ -1,4 +1,7 @@
 //! Tests that drive the built binary. They are modules of one program, so that it is linked only once.
 
+mod node_security;
+mod nodes;
+mod replication;
 #[allow(dead_code, unused_imports)]
 mod support;

@@ -1,5 +1,6 @@
 //! What the tests share: a scratch folder, the binary run in it, and waiting for a condition.
 
+pub mod cluster;
 mod folder;
 mod process;
 

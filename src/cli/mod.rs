@@ -1,0 +1,81 @@
+//! The command line. Standard output carries results only; logs and errors go to standard error.
+
+mod cluster_args;
+#[cfg(feature = "node")]
+mod node;
+mod nodes;
+mod output;
+
+use std::io::{self, IsTerminal};
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+use tracing_subscriber::EnvFilter;
+
+use crate::net::Token;
+
+/// Libraries report every retry. What matters of that, streamd says in its own words.
+const DEFAULT_LOG_FILTER: &str = "info,openraft=off,quinn=off,redb=off";
+
+/// A stream processor in the model of Apache Storm: one binary, exactly-once by default.
+#[derive(Parser)]
+#[command(name = "streamd", version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Start a new cluster with this node, or resume the node in its data directory
+    #[cfg(feature = "node")]
+    Start(node::NodeArgs),
+    /// Start a node and add it to a cluster, or resume the node in its data directory
+    #[cfg(feature = "node")]
+    Join(node::JoinArgs),
+    /// Print a fresh token for a new cluster
+    Token,
+    /// List the cluster's nodes, and say how many failures it can take
+    Nodes(nodes::NodesArgs),
+    /// Succeed if a node is up, and in touch with a leader that has a quorum
+    Health(cluster_args::ClusterArgs),
+}
+
+/// Why a command did not do its job.
+enum Failure {
+    /// It could not be done. Exit status 1.
+    Failed(String),
+    /// It was asked for wrongly. Exit status 2.
+    Usage(String),
+}
+
+impl<E: std::error::Error> From<E> for Failure {
+    fn from(error: E) -> Self {
+        Self::Failed(error.to_string())
+    }
+}
+
+/// Runs the command in this process's arguments.
+pub fn main() -> ExitCode {
+    let Cli { command } = Cli::parse();
+    let filter = EnvFilter::try_from_env("STREAMD_LOG").unwrap_or_else(|_| DEFAULT_LOG_FILTER.into());
+    let logs = tracing_subscriber::fmt().with_env_filter(filter).with_writer(io::stderr).with_target(false);
+    // A user's program may have set up its own logging.
+    let _ = logs.with_ansi(io::stderr().is_terminal()).log_internal_errors(false).try_init();
+    let outcome = match command {
+        #[cfg(feature = "node")]
+        Command::Start(args) => node::start(args),
+        #[cfg(feature = "node")]
+        Command::Join(args) => node::join(args),
+        Command::Token => output::print(Token::generate().reveal()),
+        Command::Nodes(args) => nodes::nodes(&args),
+        Command::Health(args) => nodes::health(&args),
+    };
+    let (message, status) = match outcome {
+        Ok(()) => return ExitCode::SUCCESS,
+        Err(Failure::Failed(message)) => (message, 1),
+        Err(Failure::Usage(message)) => (message, 2),
+    };
+    eprintln!("error: {message}");
+    ExitCode::from(status)
+}
