@@ -75,6 +75,11 @@ pub fn decode(bytes: &[u8]) -> Option<(ValueRef<'_>, &[u8])> {
     Some((value, rest))
 }
 
+/// The values of cells that lie end to end.
+pub fn decode_all(bytes: &[u8]) -> impl Iterator<Item = ValueRef<'_>> {
+    std::iter::successors(decode(bytes), |(_, rest)| decode(rest)).map(|(value, _)| value)
+}
+
 fn take<const N: usize>(rest: &mut &[u8]) -> Option<[u8; N]> {
     rest.split_off(..N)?.try_into().ok()
 }

@@ -76,8 +76,7 @@ impl<'a> KeyRef<'a> {
 
     /// The values of the key's fields.
     pub fn values(self) -> impl Iterator<Item = ValueRef<'a>> {
-        std::iter::successors(cell::decode(self.bytes), |(_, rest)| cell::decode(rest))
-            .map(|(value, _)| value)
+        cell::decode_all(self.bytes)
     }
 }
 
