@@ -166,6 +166,13 @@ impl<T> State<T> {
         self.groups.iter().flat_map(|group| &group.entries).map(|(key, value)| (key, value))
     }
 
+    /// This task's keys, in an order that is the same in every run.
+    pub fn sorted_keys(&self) -> Vec<Key> {
+        let mut keys: Vec<_> = self.iter().map(|(key, _)| key.clone()).collect();
+        keys.sort_unstable();
+        keys
+    }
+
     /// Calls [`Bolt::on_timer`](super::Bolt::on_timer) when the watermark reaches `time`, in epoch milliseconds.
     /// A key has at most one timer for each time. The bolt must declare [`Spec::uses_time`](super::Spec::uses_time).
     pub fn set_timer<'k>(&mut self, key: impl Into<KeyRef<'k>>, time: i64) {

@@ -232,9 +232,7 @@ impl<A: Merge + Clone> Windows<A> {
 
     fn finish_with(&mut self, mut emit: impl FnMut(&Key, Windowed<A>)) {
         let Shape::Count(grid) = self.window.0 else { return };
-        let mut keys: Vec<_> = self.state.iter().map(|(key, _)| key.clone()).collect();
-        keys.sort_unstable();
-        for key in keys {
+        for key in self.state.sorted_keys() {
             self.change(key.as_ref(), |panes, journal| {
                 panes.finish_counted(grid, journal).into_iter().for_each(|window| emit(&key, window));
                 None
