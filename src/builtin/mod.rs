@@ -4,11 +4,16 @@ mod bolt;
 #[cfg(feature = "sql")]
 mod expr;
 
-use crate::component::Registry;
+use crate::component::{Registry, Role};
 
 /// A registry of all built-in types.
 pub fn registry() -> Registry {
     let mut registry = Registry::default();
+    registry
+        .add(Role::Bolt, "dedup", bolt::dedup::build)
+        .bolt("join", bolt::join::build)
+        .name_inputs("join", &["left", "right"])
+        .bolt("top", bolt::top::build);
     #[cfg(feature = "sql")]
     registry
         .expressions(expr::compile)
