@@ -17,6 +17,7 @@ pub fn registry() -> Registry {
     #[cfg(feature = "sql")]
     registry
         .expressions(expr::compile)
+        .add(Role::Bolt, "aggregate", bolt::aggregate::build)
         .bolt("filter", bolt::filter::build)
         .bolt("route", bolt::route::build)
         .bolt("select", bolt::select::build);

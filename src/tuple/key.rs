@@ -168,6 +168,13 @@ impl PartialEq for Key {
 
 impl Eq for Key {}
 
+/// Lets a set of keys be searched by [`KeyRef::bytes`].
+impl std::borrow::Borrow<[u8]> for Key {
+    fn borrow(&self) -> &[u8] {
+        self.bytes()
+    }
+}
+
 impl std::hash::Hash for Key {
     fn hash<H: std::hash::Hasher>(&self, hasher: &mut H) {
         self.bytes().hash(hasher);

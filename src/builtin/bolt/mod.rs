@@ -1,5 +1,7 @@
 //! The built-in bolts.
 
+#[cfg(feature = "sql")]
+pub mod aggregate;
 pub mod dedup;
 #[cfg(feature = "sql")]
 pub mod filter;

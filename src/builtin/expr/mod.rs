@@ -7,6 +7,7 @@
 //! A row's value, or its failure, never depends on the other rows of its batch.
 
 mod arrays;
+mod calls;
 mod formula;
 mod functions;
 mod kernels;
@@ -24,6 +25,7 @@ use std::fmt;
 use arrow_array::{Array, UInt32Array};
 use arrow_buffer::BooleanBuffer;
 
+pub use self::calls::{Aggregate, Call};
 use self::formula::{Formula, Shape};
 use self::operands::Operand;
 pub use self::syntax::Syntax;
@@ -177,6 +179,11 @@ impl Failures {
         self.0.entry(row).or_insert(cause);
     }
 
+    pub fn cause(&self, row: usize) -> Option<&str> {
+        self.0.get(&row).map(String::as_str)
+    }
+
+    #[inline]
     pub fn contains(&self, row: usize) -> bool {
         self.0.contains_key(&row)
     }

@@ -31,7 +31,7 @@ fn get(container: Value, key: &ValueRef<'_>) -> Option<Value> {
     match (container, *key) {
         (Value::Map(entries), ValueRef::String(key)) => Some(entries.into_iter().rfind(|it| it.0 == key)?.1),
         (Value::List(items), ValueRef::Int(at @ 1..)) => items.into_iter().nth(at as usize - 1),
-        (Value::List(items), ValueRef::Int(at @ ..0)) => items.into_iter().nth_back(!at as usize),
+        (Value::List(items), ValueRef::Int(at @ ..=-1)) => items.into_iter().nth_back(!at as usize),
         _ => None,
     }
 }

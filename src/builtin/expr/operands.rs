@@ -8,7 +8,7 @@ use datafusion_sql::sqlparser::ast::{
 
 use super::nested::{self, NestedFunction};
 use super::syntax::{Tree, arguments, quoted};
-use super::{Expr, Failures, Mistake, functions};
+use super::{Expr, Failures, Mistake, calls, functions};
 use crate::component::{Evaluated, Expression, closest, list_of};
 use crate::tuple::{Batch, ColumnBuilder, Fields, ToValue, Type, ValueRef};
 
@@ -170,10 +170,17 @@ impl Finder<'_> {
 /// `None` for an ordinary function.
 fn nested_call(call: &Function) -> Result<Option<(&'static NestedFunction, Vec<Tree>)>, Mistake> {
     let name = call.name.to_string().to_lowercase();
+    if calls::find(&name).is_some() {
+        return Err(Mistake::new(format!("`{name}` is an aggregate, and this is computed from one tuple"))
+            .help("aggregates go in the `compute` of an `aggregate` bolt, and not inside each other"));
+    }
     let nested = nested::FUNCTIONS.iter().find(|function| function.names.contains(&name.as_str()));
     if nested.is_none() && functions::find(&name).is_none() {
         let nested_names = nested::FUNCTIONS.iter().flat_map(|function| function.names).copied();
-        let help = match closest(&name, functions::names().chain(nested_names)) {
+        let help = match closest(
+            &name,
+            functions::names().chain(nested_names).chain(calls::AGGREGATES.map(|it| it.0)),
+        ) {
             Some(known) => format!("did you mean `{known}`?"),
             None => "docs/expressions.md lists the functions".to_owned(),
         };
