@@ -6,7 +6,7 @@
 
 use std::hash::{BuildHasher, Hasher};
 
-use arrow_array::{Array, StringArray};
+use arrow_array::StringArray;
 use hashbrown::HashTable;
 
 use crate::tuple::{Batch, Column, Key, Keys, ValueRef, Values};
