@@ -3,13 +3,21 @@
 mod bolt;
 #[cfg(feature = "sql")]
 mod expr;
+mod format;
+mod sink;
+mod spout;
 
 use crate::component::{Registry, Role};
 
 /// A registry of all built-in types.
 pub fn registry() -> Registry {
     let mut registry = Registry::default();
+    spout::register(&mut registry);
+    sink::register(&mut registry);
     registry
+        .bolt("explode", bolt::explode::build)
+        .bolt("parse", bolt::parse::build)
+        .bolt("split", bolt::split::build)
         .add(Role::Bolt, "dedup", bolt::dedup::build)
         .bolt("join", bolt::join::build)
         .name_inputs("join", &["left", "right"])
