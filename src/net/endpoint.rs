@@ -26,6 +26,9 @@ use super::{ClusterId, ClusterKey, Fault, Identity, NetError, Stream};
 const MAX_PACKET_BYTES: u16 = 6500;
 const SOCKET_BUFFER_BYTES: usize = 4 << 20;
 const MAX_STREAMS: u32 = 4096;
+/// Each allowed stream costs memory, and most connections carry only gossip. So they start with this
+/// many, and get the rest once half are used.
+const FIRST_STREAMS: u32 = 32;
 /// Sets the pace of retries until the real round trip is known. QUIC's default suits the internet.
 const ASSUMED_ROUND_TRIP: Duration = Duration::from_millis(20);
 const CONNECT_TIMEOUT: Duration = Duration::from_millis(1500);
@@ -129,7 +132,7 @@ fn transport(patience: Duration) -> TransportConfig {
     discovery.upper_bound(MAX_PACKET_BYTES);
     let mut transport = TransportConfig::default();
     transport
-        .max_concurrent_bidi_streams(MAX_STREAMS.into())
+        .max_concurrent_bidi_streams(FIRST_STREAMS.into())
         .max_concurrent_uni_streams(0u8.into())
         .mtu_discovery_config(Some(discovery))
         .initial_rtt(ASSUMED_ROUND_TRIP)
@@ -199,7 +202,11 @@ impl Connection {
 
     /// Waits for the peer to open a stream.
     pub async fn accept(&self) -> Result<Stream, NetError> {
-        self.stream(self.quic.accept_bi().await)
+        let stream = self.stream(self.quic.accept_bi().await)?;
+        if stream.send.id().index() == u64::from(FIRST_STREAMS / 2) {
+            self.quic.set_max_concurrent_bi_streams(MAX_STREAMS.into());
+        }
+        Ok(stream)
     }
 
     /// Sends a message that may be lost. Up to 1100 bytes always fit.
@@ -228,5 +235,38 @@ impl Connection {
     ) -> Result<Stream, NetError> {
         let (send, receive) = halves.map_err(|cause| Fault::from(cause).at(&self.address))?;
         Ok(Stream { connection: self.quic.clone(), peer: self.address.clone(), send, receive })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::net::Token;
+
+    #[tokio::test]
+    async fn thousands_of_streams_can_be_open_at_once() {
+        const STREAMS: u32 = 2000;
+        let key = ClusterKey::derive(&Token::generate());
+        let listen = || Endpoint::listen((Ipv4Addr::LOCALHOST, 0).into(), &key, Identity::default()).unwrap();
+        let (caller, callee) = (listen(), listen());
+        let call = async {
+            let connection = caller.connect(&callee.local_address().to_string()).await.unwrap();
+            let mut open = Vec::new();
+            for number in 0..STREAMS {
+                open.push(connection.open(&number).await.unwrap());
+            }
+            open
+        };
+        let answer = async {
+            let connection = callee.accept().await.unwrap().establish().await.unwrap();
+            let mut open = Vec::new();
+            for number in 0..STREAMS {
+                let mut stream = connection.accept().await.unwrap();
+                assert_eq!(stream.receive::<u32>().await.unwrap(), number);
+                open.push(stream);
+            }
+            open
+        };
+        timeout(Duration::from_secs(60), async { tokio::join!(call, answer) }).await.unwrap();
     }
 }

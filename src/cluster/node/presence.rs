@@ -18,6 +18,8 @@ use crate::net::{Fault, NetError, NodeId};
 const REGISTER_PAUSE: Duration = Duration::from_millis(100);
 const CHECK_PERIOD: Duration = Duration::from_secs(2);
 const SEARCH_PERIOD: Duration = Duration::from_millis(500);
+/// Besides the voters. Whoever answers names the rest, and calling all would be a storm of handshakes.
+const SOUGHT_AT_ONCE: usize = 2;
 /// How long a node looks for its own cluster before it concludes that it was sent to the wrong one.
 const SEARCH_PATIENCE: Duration = Duration::from_secs(3);
 
@@ -53,7 +55,7 @@ async fn ask_to_register(node: &Node) -> Result<(), ClusterError> {
         .map(|now| now.ok()?.live().iter().copied().filter(is_other).choose(&mut rand::rng()));
     let other = tokio::select! {
         biased;
-        Some(other) = someone, if !node.is_leader() => other,
+        Some(other) = someone, if !node.heard_from_leader_within(CHECK_PERIOD) => other,
         reply = node.ask_leader(&call) => return reply.map(drop),
     };
     node.peers.call(other, call.request).await.map(drop)
@@ -82,7 +84,9 @@ pub(super) async fn keep_in_touch(node: &Node, dir: DataDir, seeds: &[String]) -
             let state = node.state();
             let is_replaying = !state.members.contains_key(&node.id) || started.elapsed() < SEARCH_PATIENCE;
             let wanted = state.members.keys().chain(remembered.iter().filter(|_| is_replaying)).copied();
-            let missing: Vec<_> = wanted.chain(node.voters()).filter(|&id| !node.is_alive(id)).collect();
+            let is_missing = |id: &NodeId| !node.is_alive(*id);
+            let mut missing = wanted.filter(is_missing).sample(&mut rand::rng(), SOUGHT_AT_ONCE);
+            missing.extend(node.voters().into_iter().filter(is_missing));
             for &id in &missing {
                 if let Some(contact) = node.peers.contact(id) {
                     node.gossip.announce(id, &contact.address);
