@@ -4,10 +4,9 @@ use std::sync::Arc;
 
 use arrow::compute::{CastOptions, cast_with_options};
 use arrow_array::cast::AsArray;
-use arrow_array::{Array, ArrayRef, LargeBinaryArray};
+use arrow_array::{Array, ArrayRef, LargeBinaryArray, NullArray};
 use arrow_schema::{ArrowError, DataType, TimeUnit};
 
-use super::column_of;
 use crate::tuple::{Column, ColumnBuilder, Decimal, ToValue, Type, Value, ValueRef};
 
 /// Values of any type as MessagePack. Formulas can pass them on, and no more.
@@ -46,22 +45,29 @@ pub fn field_type(ty: &DataType) -> Option<Type> {
     })
 }
 
-/// The type of the array that [`uniform`] makes of rows like this one.
-pub fn type_of_value(column: &Column, row: usize) -> DataType {
-    match column {
-        Column::Any(_) if column.get(row) == ValueRef::Null => DataType::Null,
-        Column::Any(_) => arrow_type(column.get(row).ty()),
-        typed => typed.as_arrow().data_type().clone(),
+/// Whether the values differ in type. A null in an `any` field must not take on the type of its neighbours.
+pub fn is_mixed(declared: Type, column: &Column) -> bool {
+    declared == Type::Any && (matches!(column, Column::Any(_)) || column.as_arrow().null_count() > 0)
+}
+
+/// The type of the array that [`uniform`] makes of values like this one.
+pub fn type_of_value(declared: Type, value: ValueRef<'_>) -> DataType {
+    match (declared, value) {
+        (Type::Any, ValueRef::Null) => DataType::Null,
+        (Type::Any, value) => arrow_type(value.ty()),
+        (ty, _) => arrow_type(ty),
     }
 }
 
-/// The array for a column whose values, of which there is at least one, share a type.
-pub fn uniform(column: &Column) -> ArrayRef {
-    match (column, column.get(0)) {
-        (Column::Any(_), ValueRef::Nested(_)) => pack(column),
-        (Column::Any(_), first) => column_of(first.ty(), column.values()).to_arrow(),
-        (typed, _) => typed.to_arrow(),
-    }
+/// The array for a column whose values share a type.
+pub fn uniform(declared: Type, column: &Column) -> ArrayRef {
+    let ty = match (declared, column.values().next()) {
+        (Type::Any, None | Some(ValueRef::Null)) => return Arc::new(NullArray::new(column.len())),
+        (Type::Any, Some(ValueRef::Nested(_))) => return pack(column),
+        (Type::Any, Some(first)) => first.ty(),
+        (ty, _) => ty,
+    };
+    column.to_type(ty).expect("the values are of this type").to_arrow()
 }
 
 pub fn pack(column: &Column) -> ArrayRef {

@@ -5,7 +5,7 @@ use std::sync::{Arc, LazyLock};
 use arrow::compute::kernels::numeric;
 use arrow_array::cast::AsArray;
 use arrow_array::types::Float64Type;
-use arrow_array::{Array, ArrayRef, Datum, StringArray, UInt32Array};
+use arrow_array::{Array, ArrayRef, Datum, Int64Array, StringArray, UInt32Array};
 use arrow_schema::{ArrowError, DataType};
 use datafusion_common::{Result, ScalarValue, exec_err};
 use datafusion_expr::{
@@ -23,6 +23,8 @@ pub enum Kernel {
     Arithmetic(Operator, DataType),
     /// `div(a, b)`: the whole part of a quotient of integers.
     Quotient,
+    /// Its argument, unless that has overflowed to infinity.
+    Finite,
     /// `now()`, read anew for each batch.
     Now,
     /// `to_timestamp(text, format, …)` with constant formats: parses each distinct text once.
@@ -46,6 +48,7 @@ impl ScalarUDFImpl for Kernel {
         match self {
             Self::Arithmetic(..) => "arithmetic",
             Self::Quotient => "div",
+            Self::Finite => "finite",
             Self::Now => "now",
             Self::ParseTime => "parse_time",
             Self::Pack => "pack",
@@ -66,11 +69,12 @@ impl ScalarUDFImpl for Kernel {
         }
     }
 
-    fn return_type(&self, _: &[DataType]) -> Result<DataType> {
+    fn return_type(&self, arguments: &[DataType]) -> Result<DataType> {
         Ok(match self {
             Self::Arithmetic(_, ty) | Self::Fail(_, ty) => ty.clone(),
             Self::Quotient => DataType::Int64,
             Self::Now | Self::ParseTime => TIMESTAMP,
+            Self::Finite => arguments[0].clone(),
             Self::Pack => PACKED,
             Self::Null => DataType::Null,
         })
@@ -84,6 +88,12 @@ impl ScalarUDFImpl for Kernel {
             Self::Now => ScalarValue::TimestampMicrosecond(Some(Timestamp::now().0), None).into(),
             Self::ParseTime => parse_times(array(0)?.as_string(), call)?.into(),
             Self::Pack => arrays::pack(&arrays::to_column(&array(0)?)?).into(),
+            Self::Finite => match array(0)?.as_primitive_opt::<Float64Type>() {
+                Some(floats) if floats.iter().flatten().any(f64::is_infinite) => {
+                    return exec_err!("overflow: the result is too large for a float");
+                }
+                _ => call.args[0].clone(),
+            },
             Self::Null => ScalarValue::Null.into(),
             Self::Fail(cause, _) => return exec_err!("{cause}"),
         })
@@ -100,7 +110,8 @@ fn arithmetic(op: Operator, left: &ArrayRef, right: &ArrayRef) -> Result<ArrayRe
         Operator::Minus => numeric::sub,
         Operator::Multiply => numeric::mul,
         Operator::Divide => numeric::div,
-        _ => numeric::rem,
+        Operator::Modulo => numeric::rem,
+        _ => return shift_left(left.as_primitive(), right.as_primitive()),
     };
     let results = kernel(left, right)?;
     let Some(floats) = results.as_primitive_opt::<Float64Type>() else { return Ok(results) };
@@ -115,6 +126,14 @@ fn arithmetic(op: Operator, left: &ArrayRef, right: &ArrayRef) -> Result<ArrayRe
         }
     }
     Ok(results)
+}
+
+fn shift_left(numbers: &Int64Array, places: &Int64Array) -> Result<ArrayRef, ArrowError> {
+    let shifted: Int64Array = arrow::compute::try_binary(numbers, places, |number, places| {
+        let shifted = (0..64).contains(&places).then(|| number << places).filter(|it| it >> places == number);
+        shifted.ok_or_else(|| ArrowError::ArithmeticOverflow(format!("overflow in {number} << {places}")))
+    })?;
+    Ok(Arc::new(shifted))
 }
 
 fn parse_times(texts: &StringArray, mut call: ScalarFunctionArgs) -> Result<ArrayRef> {

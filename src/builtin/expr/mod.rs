@@ -103,13 +103,20 @@ impl Expr {
     }
 
     /// Evaluates rows whose operands differ in type, those of one shape at a time.
-    fn evaluate_mixed(formula: &mut Formula, operands: &[Evaluated], len: usize) -> Evaluated {
+    fn evaluate_mixed(
+        formula: &mut Formula,
+        declared: &[Operand],
+        operands: &[Evaluated],
+        len: usize,
+    ) -> Evaluated {
         let mut rows_by_shape = hashbrown::HashMap::<Shape, Vec<u32>>::new();
         let mut shape = Shape::new();
         for row in 0..len {
             shape.clear();
-            shape.extend(operands.iter().map(|operand| {
-                failure(operand, row).is_none().then(|| arrays::type_of_value(&operand.values, row))
+            shape.extend(operands.iter().zip(declared).map(|(operand, declared)| {
+                failure(operand, row)
+                    .is_none()
+                    .then(|| arrays::type_of_value(declared.ty, operand.values.get(row)))
             }));
             match rows_by_shape.get_mut(&shape) {
                 Some(rows) => rows.push(row as u32),
@@ -119,7 +126,10 @@ impl Expr {
         let (mut parts, mut places, mut failures) = (Vec::new(), vec![(0, 0); len], Vec::new());
         for (shape, rows) in rows_by_shape {
             let rows = UInt32Array::from(rows);
-            let arrays = operands.iter().map(|operand| arrays::uniform(&operand.values.take(&rows)));
+            let arrays = operands
+                .iter()
+                .zip(declared)
+                .map(|(it, declared)| arrays::uniform(declared.ty, &it.values.take(&rows)));
             let part = formula.evaluate(&shape, arrays.collect(), rows.len());
             for (at, &row) in rows.values().iter().enumerate() {
                 places[row as usize] = (parts.len(), at);
@@ -144,10 +154,11 @@ impl Expression for Expr {
     fn evaluate(&mut self, batch: &Batch) -> Evaluated {
         let Some(formula) = &mut self.formula else { return self.operands[0].evaluate(batch) };
         let operands: Vec<_> = self.operands.iter_mut().map(|operand| operand.evaluate(batch)).collect();
-        if operands.iter().any(|it| matches!(it.values, Column::Any(_)) || !it.failures.is_empty()) {
-            return Self::evaluate_mixed(formula, &operands, batch.len());
+        let typed = || operands.iter().zip(self.operands.iter().map(|operand| operand.ty));
+        if typed().any(|(it, ty)| arrays::is_mixed(ty, &it.values) || !it.failures.is_empty()) {
+            return Self::evaluate_mixed(formula, &self.operands, &operands, batch.len());
         }
-        let arrays: Vec<_> = operands.iter().map(|operand| operand.values.to_arrow()).collect();
+        let arrays: Vec<_> = typed().map(|(operand, ty)| arrays::uniform(ty, &operand.values)).collect();
         let shape = arrays.iter().map(|array| Some(array.data_type().clone())).collect();
         formula.evaluate(&shape, arrays, batch.len())
     }

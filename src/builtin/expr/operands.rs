@@ -3,7 +3,7 @@
 use std::ops::ControlFlow;
 
 use datafusion_sql::sqlparser::ast::{
-    AccessExpr, BinaryOperator, DataType, Function, Ident, Subscript, Value, VisitMut, VisitorMut,
+    AccessExpr, DataType, Function, Ident, Subscript, Value, VisitMut, VisitorMut,
 };
 
 use super::nested::{self, NestedFunction};
@@ -212,11 +212,9 @@ fn step(access: &AccessExpr) -> Result<Tree, Mistake> {
     }
 }
 
-/// Gives the planner its own spelling of what users know from field types and other languages.
+/// Gives the planner its own name for the field type `bytes`.
 fn respell(tree: &mut Tree) {
-    match tree {
-        Tree::Cast { data_type: ty @ DataType::Bytes(_), .. } => *ty = DataType::Bytea,
-        Tree::BinaryOp { op: op @ BinaryOperator::PGOverlap, .. } => *op = BinaryOperator::And,
-        _ => {}
+    if let Tree::Cast { data_type: ty @ DataType::Bytes(_), .. } = tree {
+        *ty = DataType::Bytea;
     }
 }

@@ -43,7 +43,17 @@ fn a_bad_row_fails_alone() {
 
 #[test]
 fn overflow_is_an_error() {
-    for text in ["a + a", "a * 2", "-a", "a - 1", "abs(a)", "9223372036854775807 + 1", "a * 1e300"] {
+    for text in [
+        "a + a",
+        "a * 2",
+        "-a",
+        "a - 1",
+        "abs(a)",
+        "9223372036854775807 + 1",
+        "a * 1e300",
+        "a << 1",
+        "power(a, 100)",
+    ] {
         assert!(run(text, "a:int", "[[-9223372036854775808]]")[0].starts_with('!'), "{text}");
     }
     assert_eq!(constant("CAST('5000000000' AS int) + length('ab')"), "5000000002");
@@ -82,7 +92,11 @@ fn mistakes_say_what_to_do() {
         ("status = \"open\"", "write 'open'"),
         ("lowr(status)", "did you mean `lower`?"),
         ("sqrt(status, n)", "`sqrt` does not take the arguments (string, int)"),
+        ("lower(doc, 1)", "`lower` does not take"),
         ("status.code", "parse_json"),
+        ("date_trunc('hourly', doc)", "'hourly'"),
+        ("regexp_replace(status, '(', '')", "unclosed group"),
+        ("CASE WHEN n THEN 1 END", "true or false"),
         ("now() - now()", "extract(epoch"),
         (&format!("{}n{}", "(".repeat(500), ")".repeat(500)), "nested more than"),
         (&("n + ".repeat(1500) + "n"), "nested more than"),
@@ -148,6 +162,13 @@ fn times_are_utc_microseconds() {
         ["2026-01-02T02:04:05Z", "", "2026-01-02T02:04:05Z"]
     );
     assert!(outcomes[1].contains("junk"));
+    let local = "to_timestamp('2026-01-01T23:30:00Z') AT TIME ZONE 'Europe/Berlin'";
+    assert_eq!(constant(&format!("to_char({local}, '%d %H:%M')")), "02 00:30");
+    assert_eq!(constant(&format!("date_trunc('day', {local})")), "2026-01-02T00:00:00Z");
+    let instant = "'2026-01-02 00:30:00' AT TIME ZONE 'Europe/Berlin'";
+    assert_eq!(constant(&format!("{instant} = to_timestamp('2026-01-01T23:30:00Z')")), "true");
+    assert_eq!(constant(&format!("CAST({local} AS date)")), "2026-01-02");
+    assert_eq!(run("date_trunc('day', t)", "t", "[[null]]"), [""]);
     assert_eq!(constant("to_timestamp(1.5)"), "1970-01-01T00:00:01.500Z");
     assert_eq!(constant("TIMESTAMP '9999-01-01 00:00:00' + INTERVAL '1 day'"), "9999-01-02T00:00:00Z");
     assert_eq!(constant("extract(epoch FROM to_timestamp(90) - to_timestamp(30))"), "60.0");
@@ -162,7 +183,7 @@ fn now_is_read_for_each_batch() {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { cases: 24, rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
+    #![proptest_config(ProptestConfig { cases: 64, rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
 
     #[test]
     fn a_row_gives_the_same_alone_as_in_a_batch(
@@ -170,9 +191,11 @@ proptest! {
             "a / b", "a > 0 AND 6 % a = b", "b = 0 OR a / b > 1", "coalesce(a, b)", "to_timestamp(a, '%Y-%m-%d')",
         ]),
         picks in prop::collection::vec([0..7_usize, 0..7], 1..40),
+        // Few kinds of value make columns that have one type, and nulls.
+        kinds in prop::collection::vec(0..7_usize, 1..5),
     ) {
         let values: Vec<Value> = serde_json::from_str(r#"[null, 0, 3, 0.5, "2026-01-02", "x", [1]]"#).unwrap();
-        let rows: Vec<_> = picks.iter().map(|row| row.map(|at| values[at].clone()).to_vec()).collect();
+        let rows: Vec<_> = picks.iter().map(|row| row.map(|at| values[kinds.get(at).copied().unwrap_or(0)].clone()).to_vec()).collect();
         let fields = fields("a b");
         let mut expr = Expr::parse(text, &fields).unwrap();
         let alone: Vec<_> = rows.chunks(1).flat_map(|row| outcomes(&mut expr, &fields, row)).collect();

@@ -4,7 +4,7 @@
 use arrow_schema::DataType;
 use datafusion_common::tree_node::{Transformed, TreeNode, TreeNodeRecursion, TreeNodeRewriter};
 use datafusion_common::{DFSchema, ScalarValue};
-use datafusion_expr::expr::{Between, BinaryExpr, Case, InList};
+use datafusion_expr::expr::{Between, BinaryExpr, Case, InList, ScalarFunction};
 use datafusion_expr::{Expr as Logical, ExprSchemable, Operator, binary_expr, cast, lit, try_cast};
 use datafusion_optimizer::analyzer::type_coercion::TypeCoercionRewriter;
 
@@ -66,6 +66,7 @@ impl Typing<'_> {
         let node = mistake.map_or(Ok(node?.data), Err)?;
         let ty = if is_predicate(&node) { DataType::Boolean } else { DataType::Null };
         let is_polymorphic = is_polymorphic(&node);
+        let may_work_later = is_open && self.may_work(&node);
         let checked = match self.check(node) {
             Ok(node) => node,
             Err(mistake) if self.mode == Mode::Run => {
@@ -73,17 +74,34 @@ impl Typing<'_> {
             }
             Err(mistake) => return Err(mistake),
         };
+        let rehearsal = match &checked {
+            Logical::ScalarFunction(call) if self.mode == Mode::Check => functions::rehearse(call),
+            _ => Ok(()),
+        };
         match self.coerce(checked) {
+            Ok(_) if let Err(error) = rehearsal => Err(error.into()),
             Ok(node) if is_open && (is_polymorphic || self.is_numeric_call(&node)) => Ok(open(ty)),
             Ok(node) => Ok(node),
             Err(mistake) if self.mode == Mode::Run => Ok(Kernel::Fail(mistake.cause, ty).call(Vec::new())),
-            Err(_) if is_open => Ok(open(ty)),
+            Err(_) if may_work_later => Ok(open(ty)),
             Err(mistake) => Err(mistake),
         }
     }
 
     fn type_of(&self, node: &Logical) -> DataType {
         node.get_type(self.schema).unwrap_or(DataType::Null)
+    }
+
+    /// False for a call that fails whichever type its open arguments get.
+    fn may_work(&self, node: &Logical) -> bool {
+        let Logical::ScalarFunction(call) = node else { return true };
+        [DataType::Utf8, DataType::Int64, DataType::Float64, TIMESTAMP].into_iter().any(|ty| {
+            let mut call = call.clone();
+            for argument in call.args.iter_mut().filter(|it| self.type_of(it).is_null()) {
+                *argument = open(ty.clone());
+            }
+            self.coerce_call(call).is_ok()
+        })
     }
 
     fn is_numeric_call(&self, node: &Logical) -> bool {
@@ -121,6 +139,14 @@ impl Typing<'_> {
                         "compare",
                         [subject].into_iter().map(|it| &**it).chain(arms.iter().map(|it| &*it.0)),
                     )?;
+                } else if let Some((other, _)) =
+                    arms.iter().find(|it| !matches!(self.type_of(&it.0), DataType::Boolean | DataType::Null))
+                {
+                    return Err(Mistake::new(format!(
+                        "`WHEN` needs true or false, not {}",
+                        self.describe(other)
+                    ))
+                    .help("compare it with something"));
                 }
                 self.unite(arms.iter_mut().map(|it| &mut *it.1).chain(else_expr.as_deref_mut()).collect())?;
             }
@@ -174,10 +200,7 @@ impl Typing<'_> {
     }
 
     fn describe(&self, node: &Logical) -> String {
-        let ty = match self.type_of(node) {
-            PACKED => "list or map".to_owned(),
-            other => arrays::field_type(&other).map_or("interval".to_owned(), |ty| ty.to_string()),
-        };
+        let ty = name_of(&self.type_of(node));
         match node {
             Logical::Column(column) => format!("the {ty} field `{}`", column.name),
             Logical::Literal(value, _) => format!("the {ty} `{value}`"),
@@ -186,7 +209,7 @@ impl Typing<'_> {
     }
 
     fn coerce(&self, node: Logical) -> Result<Logical, Mistake> {
-        let node = match node {
+        let node = match self.in_utc(node)? {
             Logical::Cast(it) => cast(*it.expr, as_field(it.field.data_type())),
             Logical::TryCast(it) => try_cast(*it.expr, as_field(it.field.data_type())),
             Logical::Negative(number) if self.type_of(&number).is_integer() => {
@@ -195,11 +218,16 @@ impl Typing<'_> {
             Logical::BinaryExpr(BinaryExpr { left, op, right }) => {
                 let types = [self.type_of(&left), self.type_of(&right)];
                 let is_null = |ty: &DataType| ty.is_null();
-                if op.is_numerical_operators() && types.iter().any(is_null) && self.mode == Mode::Run {
+                let gives_null = op.is_numerical_operators() || op == Operator::StringConcat;
+                if gives_null && types.iter().any(is_null) && self.mode == Mode::Run {
                     // Still evaluated, as either side may be a failure.
                     return Ok(Kernel::Null.call(vec![*left, *right]));
                 }
-                if op.is_numerical_operators() && types.iter().all(|it| it.is_integer() || it.is_floating()) {
+                let is_shift = op == Operator::BitwiseShiftLeft && types.iter().all(DataType::is_integer);
+                if is_shift
+                    || op.is_numerical_operators()
+                        && types.iter().all(|it| it.is_integer() || it.is_floating())
+                {
                     let is_exact = op != Operator::Divide && types.iter().all(DataType::is_integer);
                     let ty = if is_exact { DataType::Int64 } else { DataType::Float64 };
                     let sides = vec![left.cast_to(&ty, self.schema)?, right.cast_to(&ty, self.schema)?];
@@ -207,17 +235,7 @@ impl Typing<'_> {
                 }
                 binary_expr(exact_beside(*left, &types[1]), op, exact_beside(*right, &types[0]))
             }
-            Logical::ScalarFunction(call) => {
-                let types: Vec<_> = call.args.iter().map(|argument| self.type_of(argument)).collect();
-                let name = call.name().to_owned();
-                return self.coerce_plainly(functions::adapt(call, &types)).map_err(|mistake| {
-                    let types = types
-                        .iter()
-                        .map(|ty| arrays::field_type(ty).map_or(ty.to_string(), |it| it.to_string()));
-                    let types = types.collect::<Vec<_>>().join(", ");
-                    Mistake { cause: format!("`{name}` does not take the arguments ({types})"), ..mistake }
-                });
-            }
+            Logical::ScalarFunction(call) => return self.coerce_call(call),
             other => other,
         };
         let is_decimal_mix = matches!(&node, Logical::BinaryExpr(it) if it.op.is_numerical_operators());
@@ -231,10 +249,45 @@ impl Typing<'_> {
         }
     }
 
+    fn coerce_call(&self, call: ScalarFunction) -> Result<Logical, Mistake> {
+        let types: Vec<_> = call.args.iter().map(|argument| self.type_of(argument)).collect();
+        let name = call.name().to_owned();
+        let coerced = self.coerce_plainly(functions::adapt(call, &types)).map_err(|mistake| {
+            let types = types.iter().map(name_of).collect::<Vec<_>>().join(", ");
+            Mistake { cause: format!("`{name}` does not take the arguments ({types})"), ..mistake }
+        })?;
+        let Logical::ScalarFunction(call) = coerced else { return Ok(coerced) };
+        Ok(functions::guard(call, self.mode == Mode::Run && types.contains(&DataType::Null)))
+    }
+
+    /// Where a timestamp meets a time zone, says that it is in UTC. Arrow would take it for a local time.
+    fn in_utc(&self, node: Logical) -> Result<Logical, Mistake> {
+        let is_zoned = |ty: &DataType| matches!(ty, DataType::Timestamp(_, Some(_)));
+        let mut has_zone = matches!(&node, Logical::ScalarFunction(call) if call.name() == "timezone");
+        node.apply_children(|child| {
+            has_zone |= is_zoned(&self.type_of(child));
+            Ok(TreeNodeRecursion::Continue)
+        })?;
+        let zoned = node.map_children(|child| match self.type_of(&child) {
+            DataType::Timestamp(unit, None) if has_zone => {
+                Ok(Transformed::yes(cast(child, DataType::Timestamp(unit, Some("+00:00".into())))))
+            }
+            _ => Ok(Transformed::no(child)),
+        });
+        Ok(zoned?.data)
+    }
+
     fn coerce_plainly(&self, node: Logical) -> Result<Logical, Mistake> {
         let node = TypeCoercionRewriter::new(self.schema).f_up(node)?.data;
         node.get_type(self.schema)?;
         Ok(node)
+    }
+}
+
+fn name_of(ty: &DataType) -> String {
+    match ty {
+        &PACKED => "list or map".to_owned(),
+        other => arrays::field_type(other).map_or("interval".to_owned(), |ty| ty.to_string()),
     }
 }
 
