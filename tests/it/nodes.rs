@@ -6,7 +6,6 @@ use rustix::process::Signal;
 use serde_json::Value;
 
 use crate::support::cluster::{Cluster, assert_refused};
-use crate::support::wait_for;
 
 const THREE: [&str; 3] = ["a", "b", "c"];
 
@@ -55,7 +54,7 @@ fn expected_nodes_form_one_cluster_and_a_wiped_one_never_forms_another() {
     THREE.iter().for_each(|name| cluster.kill(name));
     cluster.wipe(&founder);
     cluster.spawn(&founder, &command);
-    wait_for("it to wait", || cluster.log(&founder).rsplit("is ready").next()?.find("does not answer"));
+    cluster.wait_for_log(&founder, "does not answer");
     THREE.iter().filter(|name| **name != founder).for_each(|name| cluster.spawn(name, &command));
     cluster.settle();
     assert_eq!(clusters_founded(&cluster), 1);
@@ -123,7 +122,6 @@ fn each_node_in_turn_can_be_wiped_and_take_its_old_name_and_address() {
         cluster.kill(name);
         cluster.wipe(name);
         cluster.join(name, seed);
-        wait_for("it to be ready again", || cluster.log(name).matches("is ready").nth(1).map(drop));
         assert_eq!(cluster.settle().len(), 3);
     }
 }
@@ -170,10 +168,9 @@ fn a_node_that_lost_its_log_or_cannot_read_its_directory_stays_out() {
     cluster.kill("a");
     let (log, record) = (cluster.data_dir("a").join("raft.redb"), cluster.data_dir("a").join("node.json"));
     let mut assert_stays_out = |reason| {
-        let known = cluster.log("a").len();
         cluster.start("a");
         assert_eq!(cluster.wait_for_exit("a").code(), Some(1));
-        assert!(cluster.log("a")[known..].contains(reason));
+        cluster.wait_for_log("a", reason);
     };
     let mut damaged = fs::read(&log).unwrap();
     damaged.iter_mut().skip(4096).step_by(7).for_each(|byte| *byte ^= 1);

@@ -26,6 +26,8 @@ const FIRST_PORT: u16 = 17700;
 struct Node {
     address: String,
     process: Option<Child>,
+    /// Where in the log its latest run begins.
+    run_start: usize,
 }
 
 /// Nodes by name. A name keeps its address and data directory until told otherwise.
@@ -78,6 +80,7 @@ impl Cluster {
 
     /// Runs any command as the process of the node `name`.
     pub fn adopt(&mut self, name: &str, mut command: Command) {
+        self.node(name).run_start = self.log(name).len();
         let log = File::options().create(true).append(true).open(self.log_file(name)).unwrap();
         let process = command.stdout(log.try_clone().unwrap()).stderr(log).spawn().unwrap();
         assert!(self.node(name).process.replace(process).is_none(), "{name} was running already");
@@ -120,6 +123,8 @@ impl Cluster {
     /// Waits until just the running nodes are alive, at their addresses, and as many vote as can.
     #[track_caller]
     pub fn settle(&self) -> Vec<Value> {
+        // For a moment after a restart, the cluster still takes the previous run to be alive.
+        self.running().for_each(|(name, _)| self.wait_for_log(name, "is ready"));
         let running: Vec<_> =
             self.running().map(|(name, node)| (Some(&**name), Some(&*node.address))).collect();
         let seats = [5, 3, 1].into_iter().find(|&seats| seats <= running.len()).unwrap();
@@ -184,9 +189,12 @@ impl Cluster {
         fs::read_to_string(self.log_file(name)).unwrap_or_default()
     }
 
+    /// Waits until the node's latest run has printed `text`.
     #[track_caller]
     pub fn wait_for_log(&self, name: &str, text: &str) {
-        wait_for(&format!("{name} to log `{text}`"), || self.log(name).contains(text).then_some(()));
+        wait_for(&format!("{name} to log `{text}`"), || {
+            self.log(name)[self.nodes[name].run_start..].contains(text).then_some(())
+        });
     }
 
     fn log_file(&self, name: &str) -> PathBuf {
@@ -199,7 +207,7 @@ impl Cluster {
 
     fn node(&mut self, name: &str) -> &mut Node {
         let address = self.free_address();
-        self.nodes.entry(name.to_owned()).or_insert(Node { address, process: None })
+        self.nodes.entry(name.to_owned()).or_insert(Node { address, process: None, run_start: 0 })
     }
 }
 
