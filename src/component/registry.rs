@@ -7,7 +7,7 @@ use std::sync::Arc;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::{AnySink, Bolt, CustomGrouping, ExpressionCompiler, Settings, Sink, Spec, Spout};
+use super::{AnySink, Bolt, CustomGrouping, ExpressionCompiler, Problem, Settings, Sink, Spec, Spout};
 
 /// The two tables of a topology file. Sinks are bolts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -52,6 +52,7 @@ type BuildGrouping = dyn Fn(&Settings) -> Result<Box<dyn CustomGrouping>, String
 #[derive(Clone)]
 struct Kind {
     build: Arc<Build>,
+    check: fn(Role, &Settings, &mut Vec<Problem>),
     input_keys: &'static [&'static str],
 }
 
@@ -112,7 +113,11 @@ impl Registry {
             }
             Some(instance)
         };
-        self.kinds.insert((role, name.to_owned()), Kind { build: Arc::new(build), input_keys: &["input"] });
+        let check = |role: Role, settings: &Settings, problems: &mut Vec<Problem>| {
+            settings.read::<C>(role.common_keys(), problems);
+        };
+        self.kinds
+            .insert((role, name.to_owned()), Kind { build: Arc::new(build), check, input_keys: &["input"] });
         self
     }
 
@@ -137,6 +142,14 @@ impl Registry {
     /// Sets what compiles `event_time`. Without it, that can only name a field.
     pub fn expressions(&mut self, compiler: ExpressionCompiler) -> &mut Self {
         self.expressions = Some(compiler);
+        self
+    }
+
+    /// Adds everything in `other`, which wins where names clash.
+    pub fn extend(&mut self, other: Self) -> &mut Self {
+        self.kinds.extend(other.kinds);
+        self.groupings.extend(other.groupings);
+        self.expressions = other.expressions.or(self.expressions);
         self
     }
 
@@ -168,6 +181,11 @@ impl Registry {
                 .suggest(name, self.names(role));
             return None;
         };
+        if role == Role::Bolt && spec.inputs.is_empty() {
+            // Its inputs are broken, but its own keys can still be checked.
+            (kind.check)(role, settings, &mut spec.problems);
+            return None;
+        }
         (kind.build)(settings, spec)
     }
 

@@ -44,6 +44,7 @@ use crate::tuple::{KEY_GROUPS, Key, KeyRef, Value};
 /// ```
 pub struct State<T> {
     first_group: usize,
+    is_timed: bool,
     groups: Vec<Group<T>>,
     timers: BTreeSet<Timer>,
     undo: Vec<Undo<T>>,
@@ -185,6 +186,7 @@ impl<T> State<T> {
     }
 
     fn change_timer(&mut self, key: KeyRef<'_>, time: i64, is_set: bool) {
+        assert!(self.is_timed, "a bolt that sets timers must declare `spec.uses_time()`");
         let slot = self.slot(key);
         let timer = (time, Key::from(key));
         if if is_set { self.timers.insert(timer) } else { self.timers.remove(&timer) } {
@@ -198,6 +200,7 @@ impl<T> Default for State<T> {
     fn default() -> Self {
         Self {
             first_group: 0,
+            is_timed: false,
             groups: Vec::new(),
             timers: BTreeSet::new(),
             undo: Vec::new(),
@@ -231,7 +234,7 @@ impl<'de, T> Deserialize<'de> for State<T> {
 pub trait Managed: Send {
     /// Gives the task its key groups, empty.
     #[doc(hidden)]
-    fn attach(&mut self, groups: Range<usize>);
+    fn attach(&mut self, groups: Range<usize>, is_timed: bool);
 
     /// Starts a call: earlier writes can no longer be undone.
     #[doc(hidden)]
@@ -272,9 +275,9 @@ pub trait Managed: Send {
 }
 
 impl<T: Serialize + DeserializeOwned + Send> Managed for State<T> {
-    fn attach(&mut self, groups: Range<usize>) {
+    fn attach(&mut self, groups: Range<usize>, is_timed: bool) {
         assert!(groups.end <= KEY_GROUPS, "there are only {KEY_GROUPS} key groups");
-        *self = Self { first_group: groups.start, ..Self::default() };
+        *self = Self { first_group: groups.start, is_timed, ..Self::default() };
         self.groups.resize_with(groups.len(), || Group { entries: HashTable::new(), is_changed: false });
     }
 

@@ -1,5 +1,14 @@
 //! Topologies: their definition, from a file or a builder, and the checked plan that the engine runs.
 
+mod builder;
 mod definition;
+mod event_time;
+mod order;
+mod plan;
+mod planner;
+mod routing;
+mod rules;
 
+pub use builder::{Declarer, StreamId, TopologyBuilder};
 pub use definition::{ComponentDef, EventTime, InputDef, Options, Topology};
+pub use plan::{Chain, DEAD_LETTERS, Edge, Environment, Node, NodeKind, Plan, Route};

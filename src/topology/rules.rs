@@ -1,0 +1,123 @@
+//! The checks that concern a topology as a whole.
+
+use std::time::Duration;
+
+use super::{Edge, Node, NodeKind, Route, Topology};
+use crate::component::{Grouping, Guarantee, Problem, Role};
+
+const MAX_COMPONENTS: usize = 1000;
+/// A root has 16 bits for its spout's task.
+const MAX_TASKS: usize = 16_384;
+const MAX_NAME: usize = 100;
+
+fn problem_in(node: &Node, key: &str, message: String, help: &str) -> Problem {
+    let problem = Problem { help: Some(help.to_owned()), ..Problem::new(key, message) };
+    problem.under(&[node.def.role.table(), node.name()])
+}
+
+/// Checks names and options; false if the topology is too large to look at any further.
+pub fn check_definition(topology: &Topology, problems: &mut Vec<Problem>) -> bool {
+    let mut report = |path: &[&str], message: String, help: &str| {
+        problems.push(Problem { help: Some(help.to_owned()), ..Problem::new("", message) }.under(path));
+    };
+    let Topology { name, options, components, .. } = topology;
+    if components.len() > MAX_COMPONENTS {
+        report(
+            &[],
+            format!("{} components, and the limit is {MAX_COMPONENTS}", components.len()),
+            "split the topology",
+        );
+        return false;
+    }
+    // Names end up in file names.
+    let is_valid = |name: &str| {
+        (1..=MAX_NAME).contains(&name.len())
+            && !name.starts_with("__")
+            && !name.starts_with('-')
+            && name.chars().all(|it| it.is_alphanumeric() || "-_".contains(it))
+    };
+    let naming = "use letters, digits, `-` and `_`, up to 100 bytes, and do not start with `-` or `__`";
+    if !is_valid(name) {
+        report(&["name"], format!("`{name}` cannot be a topology's name"), naming);
+    }
+    for (at, def) in components.iter().enumerate() {
+        let path = [def.role.table(), &def.name];
+        if !is_valid(&def.name) {
+            report(&path, format!("`{}` cannot be a component's name", def.name), naming);
+        }
+        if components[..at].iter().any(|earlier| earlier.name == def.name) {
+            report(&path, format!("two components are called `{}`", def.name), "rename one of them");
+        }
+        if def.tick == Some(Duration::ZERO) {
+            report(&[path[0], path[1], "tick"], "a tick's period cannot be zero".to_owned(), "try \"1s\"");
+        }
+    }
+    if components.iter().all(|def| def.role != Role::Spout) {
+        report(&[], "the topology has no spout".to_owned(), "add a `[spouts.NAME]` table");
+    }
+    for (key, is_zero) in [
+        ("workers", options.workers == Some(0)),
+        ("max_spout_pending", options.max_spout_pending == Some(0)),
+        ("checkpoint_interval", options.checkpoint_interval.is_zero()),
+        ("message_timeout", options.message_timeout.is_zero()),
+    ] {
+        if is_zero {
+            report(&[key], format!("`{key}` cannot be zero"), "remove it to get the default");
+        }
+    }
+    true
+}
+
+/// The stated guarantee, or else the strongest possible.
+pub fn guarantee(topology: &Topology, nodes: &[Node], problems: &mut Vec<Problem>) -> Guarantee {
+    let obstacle = nodes.iter().find(|node| node.kind == NodeKind::Spout && !node.declared.is_rewindable);
+    if let (Some(Guarantee::ExactlyOnce), Some(spout)) = (topology.options.guarantee, obstacle) {
+        problems
+            .push_mut(Problem::new(
+                "guarantee",
+                format!("exactly-once needs spouts that can rewind, and `{}` cannot", spout.name()),
+            ))
+            .help("use \"at-least-once\"");
+    }
+    topology.options.guarantee.unwrap_or(obstacle.map_or(Guarantee::ExactlyOnce, |_| Guarantee::AtLeastOnce))
+}
+
+pub fn check_graph(nodes: &[Node], edges: &[Edge], problems: &mut Vec<Problem>) {
+    let tasks: usize = nodes.iter().map(|node| node.parallelism).sum();
+    if tasks > MAX_TASKS {
+        problems
+            .push_mut(Problem::new("", format!("{tasks} tasks, and the limit is {MAX_TASKS}")))
+            .help("lower `parallelism`");
+    }
+    for edge in edges.iter().filter(|edge| !matches!(edge.route, Route::Grouped(Grouping::Direct, _))) {
+        let (from, to) = (&nodes[edge.from], &nodes[edge.to]);
+        if from.outputs[edge.stream].is_direct {
+            let message =
+                format!("another bolt takes this stream of `{}` with the `direct` grouping", from.name());
+            problems.push(problem_in(
+                to,
+                "input",
+                message,
+                "a stream is direct for all of its bolts or for none",
+            ));
+        }
+    }
+    for (at, node) in nodes.iter().enumerate() {
+        for path in &node.declared.writes {
+            if let Some(other) = nodes[..at].iter().find(|other| other.declared.writes.contains(path)) {
+                let message = format!("`{}` writes this file too", other.name());
+                problems.push(problem_in(
+                    node,
+                    "path",
+                    message,
+                    "give one sink both inputs, or each its own file",
+                ));
+            }
+            let is_read = |read: &std::path::PathBuf| read.components().eq(path.components());
+            if let Some(reader) = nodes.iter().find(|other| other.declared.reads.iter().any(is_read)) {
+                let message = format!("this is the file that `{}` reads", reader.name());
+                problems.push(problem_in(node, "path", message, "write to another file"));
+            }
+        }
+    }
+}
