@@ -4,6 +4,7 @@ pub mod builtin;
 pub mod cli;
 pub mod cluster;
 pub mod component;
+pub mod engine;
 pub mod net;
 pub mod store;
 pub mod topology;
@@ -18,5 +19,7 @@ pub mod prelude {
         MessageId, Next, Output, ParcelId, Position, Result, Sink, Spec, Spout, SpoutOutput, Staged, State,
         Tuple, Window, Windowed, Windows,
     };
+    pub use crate::engine::{LocalCluster, RunError};
+    pub use crate::topology::TopologyBuilder;
     pub use crate::tuple::{Key, Serde, Value};
 }

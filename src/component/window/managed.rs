@@ -50,8 +50,8 @@ impl<A> UndoLog<A> {
 }
 
 impl<A: Merge + Clone + Serialize + DeserializeOwned + Send> Managed for Windows<A> {
-    fn attach(&mut self, groups: Range<usize>) {
-        self.state.attach(groups);
+    fn attach(&mut self, groups: Range<usize>, is_timed: bool) {
+        self.state.attach(groups, is_timed);
         self.begin();
     }
 

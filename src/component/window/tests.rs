@@ -31,7 +31,7 @@ where
     Windows<A>: Managed,
 {
     let mut windows = Windows::new(window);
-    windows.attach(0..KEY_GROUPS);
+    windows.attach(0..KEY_GROUPS, true);
     windows
 }
 
