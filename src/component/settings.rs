@@ -12,7 +12,7 @@ use serde::de::value::MapAccessDeserializer;
 use serde::de::{self, DeserializeOwned, IntoDeserializer, Visitor};
 use serde::{Deserialize, Serialize, forward_to_deserialize_any};
 
-use super::Problem;
+use super::{Problem, closest};
 use crate::tuple::{ToValue, Value};
 
 const SHARED: &str = "..";
@@ -56,6 +56,13 @@ impl Settings {
                 Ok(config) => {
                     problems.extend(unknown);
                     return set_aside.is_empty().then_some(config);
+                }
+                // A misspelt key is one mistake, and not a missing key as well.
+                Err(Mistake { problem, missing: Some(key) })
+                    if problem.path.is_empty()
+                        && closest(key, unknown.iter().map(|it| &*it.path[0])).is_some() =>
+                {
+                    None
                 }
                 Err(Mistake { problem, missing })
                     if missing.is_none_or(|key| !set_aside.contains(&key.to_owned())) =>

@@ -71,7 +71,11 @@ impl Planner<'_> {
     fn add(&mut self, def: &ComponentDef) {
         let mut spec = Spec::new(&[], &self.topology.folders, Stage::Whole);
         let links: Vec<_> = def.inputs.iter().map(|input| self.link(def, input, &mut spec)).collect();
-        if def.role == Role::Bolt && def.inputs.is_empty() && !def.is_broken {
+        if def.inputs.is_empty()
+            && !def.is_broken
+            && def.role == Role::Bolt
+            && self.registry.names(Role::Bolt).any(|kind| kind == def.kind)
+        {
             let key = self.registry.input_keys(&def.kind)[0];
             spec.problem("", "this bolt has no input").help(format!("add `{key} = \"NAME\"`"));
         }
