@@ -3,6 +3,7 @@
 mod builder;
 mod definition;
 mod event_time;
+mod file;
 mod order;
 mod plan;
 mod planner;
@@ -11,4 +12,5 @@ mod rules;
 
 pub use builder::{Declarer, StreamId, TopologyBuilder};
 pub use definition::{ComponentDef, EventTime, InputDef, Options, Topology};
+pub use file::{Draft, Mistake, TopologyFile, Unreadable, Variables};
 pub use plan::{Chain, DEAD_LETTERS, Edge, Environment, Node, NodeKind, Plan, Route};
