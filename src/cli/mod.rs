@@ -1,10 +1,15 @@
 //! The command line. Standard output carries results only; logs and errors go to standard error.
 
+mod check;
 mod cluster_args;
+mod diagnostics;
 #[cfg(feature = "node")]
 mod node;
 mod nodes;
 mod output;
+mod progress;
+mod run;
+mod run_files;
 
 use std::io::{self, IsTerminal};
 use std::process::ExitCode;
@@ -12,6 +17,7 @@ use std::process::ExitCode;
 use clap::{Parser, Subcommand};
 use tracing_subscriber::EnvFilter;
 
+use crate::builtin;
 use crate::net::Token;
 
 /// Libraries report every retry. What matters of that, streamd says in its own words.
@@ -27,6 +33,10 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Run a topology in this process
+    Run(run::RunArgs),
+    /// Validate a topology, and print its graph, fields and guarantee
+    Check(check::CheckArgs),
     /// Start a new cluster with this node, or resume the node in its data directory
     #[cfg(feature = "node")]
     Start(node::NodeArgs),
@@ -47,6 +57,8 @@ enum Failure {
     Failed(String),
     /// It was asked for wrongly. Exit status 2.
     Usage(String),
+    /// It was done, but for some records. Exit status 3.
+    DeadLetters(String),
 }
 
 impl<E: std::error::Error> From<E> for Failure {
@@ -59,10 +71,13 @@ impl<E: std::error::Error> From<E> for Failure {
 pub fn main() -> ExitCode {
     let Cli { command } = Cli::parse();
     let filter = EnvFilter::try_from_env("STREAMD_LOG").unwrap_or_else(|_| DEFAULT_LOG_FILTER.into());
-    let logs = tracing_subscriber::fmt().with_env_filter(filter).with_writer(io::stderr).with_target(false);
+    let logs =
+        tracing_subscriber::fmt().with_env_filter(filter).with_writer(|| progress::Stderr).with_target(false);
     // A user's program may have set up its own logging.
     let _ = logs.with_ansi(io::stderr().is_terminal()).log_internal_errors(false).try_init();
     let outcome = match command {
+        Command::Run(args) => run::run(&args, builtin::registry()),
+        Command::Check(args) => check::check(&args, builtin::registry()),
         #[cfg(feature = "node")]
         Command::Start(args) => node::start(args),
         #[cfg(feature = "node")]
@@ -73,9 +88,10 @@ pub fn main() -> ExitCode {
     };
     let (message, status) = match outcome {
         Ok(()) => return ExitCode::SUCCESS,
-        Err(Failure::Failed(message)) => (message, 1),
-        Err(Failure::Usage(message)) => (message, 2),
+        Err(Failure::Failed(message)) => (format!("error: {message}"), 1),
+        Err(Failure::Usage(message)) => (format!("error: {message}"), 2),
+        Err(Failure::DeadLetters(message)) => (format!("warning: {message}"), 3),
     };
-    eprintln!("error: {message}");
+    progress::say(&message);
     ExitCode::from(status)
 }

@@ -26,3 +26,8 @@ pub(super) fn table<const N: usize>(
     };
     rows.iter().map(line).collect::<Vec<_>>().join("\n")
 }
+
+/// "1 task", "2 tasks", "1,000 tasks".
+pub(super) fn counted(count: u64, noun: &str) -> String {
+    format!("{} {noun}{}", indicatif::HumanCount(count), if count == 1 { "" } else { "s" })
+}

@@ -5,3 +5,4 @@ mod nodes;
 mod replication;
 #[allow(dead_code, unused_imports)]
 mod support;
+mod topology_file;

@@ -1,11 +1,13 @@
 //! What the tests share: a scratch folder, the binary run in it, and waiting for a condition.
 
+mod audit;
 pub mod cluster;
 mod folder;
 mod process;
 
 use std::time::{Duration, Instant};
 
+pub use audit::Audit;
 pub use folder::Folder;
 pub use process::{Invocation, Outcome, Process};
 
