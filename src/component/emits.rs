@@ -35,7 +35,7 @@ pub(crate) struct Piece {
     pub anchors: Anchors,
     /// One for each row of a direct stream.
     pub targets: Vec<TaskId>,
-    /// One for each row that was emitted without an input at hand.
+    /// One for each row that was emitted without an input at hand. With one, the least times of the first rows.
     pub times: Vec<i64>,
 }
 
@@ -228,6 +228,7 @@ impl Emits {
             buffer.targets.push(target);
         }
         if let Some(time) = time {
+            buffer.times.resize(buffer.anchors.len() - 1, i64::MIN);
             buffer.times.push(time);
         }
         buffer.anchors.len()

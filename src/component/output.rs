@@ -71,6 +71,7 @@ impl<'a> Output<'a> {
             stream: self.emits.resolve(stream),
             row: self.row,
             target: None,
+            time: self.time,
             held: SmallVec::new(),
             out: self,
         }
@@ -83,6 +84,7 @@ impl<'a> Output<'a> {
             stream: self.emits.default_stream,
             row: self.row,
             target: None,
+            time: self.time,
             held: SmallVec::new(),
             out: self,
         }
@@ -150,6 +152,7 @@ pub struct Emit<'o, 'a> {
     stream: usize,
     row: u32,
     target: Option<TaskId>,
+    time: Option<i64>,
     held: SmallVec<[HeldId; 1]>,
 }
 
@@ -175,6 +178,14 @@ impl Emit<'_, '_> {
         self
     }
 
+    /// Moves its event time forward to `time`, if it would be earlier. It applies to a single tuple, in a
+    /// call that holds none.
+    #[inline]
+    pub fn not_before(mut self, time: i64) -> Self {
+        self.time = self.time.max(Some(time));
+        self
+    }
+
     /// Anchors it to held tuples, in place of the tuple at hand. If it fails, all of their trees fail.
     ///
     /// Under exactly-once it leaves with the first ack among them; if a fail comes first, it is dropped
@@ -187,9 +198,9 @@ impl Emit<'_, '_> {
     /// Emits one tuple.
     #[inline]
     pub fn emit(self, values: impl Values) {
-        let Self { out, stream, row, target, held } = self;
+        let Self { out, stream, row, target, time, held } = self;
         if held.is_empty() {
-            let rows = out.emits.push(stream, values, row, target, out.time);
+            let rows = out.emits.push(stream, values, row, target, time);
             out.spill_at(rows);
         } else {
             out.anchored.push(AnchoredEmit { stream, values: values.to_values(), target, anchors: held });

@@ -59,8 +59,14 @@ fn send_piece(
         (None, _) => Lineage { times: is_timed.then(|| times.into()), ..Lineage::default() },
         (Some((lineage, _)), Anchors::Same) => lineage.clone(),
         (Some((lineage, present)), Anchors::Rows(rows)) => {
-            Lineage { times: lineage.times.clone().filter(|_| is_timed), ..lineage.clone() }
-                .take(&rows, present)
+            let mut lineage =
+                Lineage { times: lineage.times.clone().filter(|_| is_timed), ..lineage.clone() }
+                    .take(&rows, present);
+            if let Some(inherited) = lineage.times.as_mut().filter(|_| !times.is_empty()) {
+                let least = times.into_iter().chain(std::iter::repeat(i64::MIN));
+                *inherited = inherited.iter().zip(least).map(|(&time, least)| time.max(least)).collect();
+            }
+            lineage
         }
     };
     outlet.send(stream, &batch, &targets, env)
