@@ -219,8 +219,10 @@ impl Join {
     fn expire(&mut self, key: &Key, now: i64, out: &mut Output<'_>) {
         let within = self.within.unwrap_or(0);
         let sides = self.stored.entry_unguarded(key, no_sides);
+        let mut last = i64::MIN;
         for (side, stored) in sides.iter_mut().enumerate() {
             while let Some((time, stored)) = stored.pop_if(|time| Self::expiry(within, time) <= now) {
+                last = last.max(Self::expiry(within, time));
                 if !stored.is_matched && self.kind.keeps_unmatched(side) {
                     if self.within.is_some() {
                         out.set_time(time.saturating_add(within));
@@ -232,6 +234,10 @@ impl Join {
         match earliest(sides) {
             Some(time) => self.stored.set_timer(key, Self::expiry(within, time)),
             None => self.stored.remove(key),
+        }
+        if self.within.is_some() && now == i64::MAX {
+            // It never fires, but a run that resumes on more input starts with its watermark there.
+            self.stored.set_timer(key, last);
         }
     }
 }
@@ -264,9 +270,10 @@ impl Bolt for Join {
         }
         let sides = self.stored.entry_unguarded(tuple, no_sides);
         let mut is_matched = false;
-        for (_, partner) in sides[1 - side].around(time, self.within.unwrap_or(0)) {
+        for (partner_time, partner) in sides[1 - side].around(time, self.within.unwrap_or(0)) {
             (is_matched, partner.is_matched) = (true, true);
-            out.emit(self.layout.joined(side, &record, Some(&partner.record)));
+            let least = self.within.map_or(i64::MIN, |_| partner_time);
+            out.with().not_before(least).emit(self.layout.joined(side, &record, Some(&partner.record)));
         }
         let is_earliest = earliest(sides).is_none_or(|earliest| time < earliest);
         sides[side].insert(time, Stored { record, is_matched });

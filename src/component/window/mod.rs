@@ -214,9 +214,17 @@ impl<A: Merge + Clone> Windows<A> {
         });
     }
 
-    fn close_at(&mut self, key: KeyRef<'_>, time: i64, watermark: i64, emit: impl FnMut(Windowed<A>)) {
-        let shape = self.window.0;
+    fn close_at(&mut self, key: KeyRef<'_>, time: i64, watermark: i64, mut emit: impl FnMut(Windowed<A>)) {
+        let (shape, mut last_end) = (self.window.0, time);
+        let emit = |window: Windowed<A>| {
+            last_end = window.end;
+            emit(window);
+        };
         self.change(key, |panes, journal| panes.close(shape, (time, watermark), emit, journal));
+        if last_end > time {
+            // The input has ended. This never fires, but a run that resumes on more starts with its watermark there.
+            self.state.set_timer(key, last_end);
+        }
     }
 
     /// Call it from [`Bolt::finish`](super::Bolt::finish), for count windows. `emit` is given each key's partly
