@@ -1,7 +1,9 @@
 //! The `split` bolt: one tuple for each piece of a text. Null has no pieces.
 //!
-//! White space is found 64 bytes at a time, as a bit mask whose edges are the starts and ends of the words.
+//! White space is found in a whole batch at once, as a bit mask whose edges are the starts and ends of the words.
+//! No loop depends on the length of a row or a word, so the processor seldom mispredicts a branch.
 
+use arrow_array::builder::{ArrayBuilder, StringBuilder};
 use arrow_array::{Array, StringArray};
 use arrow_buffer::OffsetBuffer;
 use serde::Deserialize;
@@ -14,6 +16,8 @@ use crate::tuple::{Column, Field, Type, ValueRef};
 const WINDOW: usize = 64;
 /// A word up to this long is copied with one instruction, along with whatever follows it.
 const SHORT: usize = 16;
+/// About as many words as a window of prose has at most.
+const GROUP: usize = 16;
 
 #[derive(Deserialize)]
 pub struct Config {
@@ -39,7 +43,7 @@ pub fn build(config: Config, spec: &mut Spec<'_>) -> Option<Split> {
 impl Bolt for Split {
     fn execute_batch(&mut self, input: &Input<'_>, out: &mut Output<'_>) -> Result {
         let texts = match self.pieces.column(input) {
-            Column::String(texts) => texts.clone(),
+            Column::String(texts) if texts.null_count() == 0 => texts.clone(),
             mixed => {
                 let text = |(row, value)| match value {
                     ValueRef::String(text) => Some(text),
@@ -58,110 +62,118 @@ impl Bolt for Split {
     }
 }
 
-/// The pieces, and the row of each.
+/// The pieces, and the row of each. A null among `texts` must span no bytes.
 fn split(texts: &StringArray, separator: Option<&str>) -> (StringArray, Vec<u32>) {
+    let Some(separator) = separator else { return words(texts) };
+    let (mut pieces, mut rows) = (StringBuilder::new(), Vec::new());
+    for (text, row) in texts.iter().zip(0..) {
+        text.iter().flat_map(|text| text.split(separator)).for_each(|piece| pieces.append_value(piece));
+        rows.resize(pieces.len(), row);
+    }
+    (pieces.finish(), rows)
+}
+
+fn words(texts: &StringArray) -> (StringArray, Vec<u32>) {
     let offsets = texts.value_offsets();
-    let size = (offsets[texts.len()] - offsets[0]) as usize;
-    let mut words =
-        Words { bytes: vec![0; size + WINDOW + SHORT], len: 0, ends: Vec::with_capacity(size / 5 + WINDOW) };
-    words.ends.push(0);
-    let mut anchors = Vec::with_capacity(words.ends.capacity());
-    for (row, text) in texts.iter().enumerate() {
-        match (text, separator) {
-            (None, _) => {}
-            (Some(text), None) => words.push_words(text, &texts.value_data()[offsets[row] as usize..]),
-            (Some(text), Some(separator)) => text.split(separator).for_each(|piece| words.push(piece)),
-        }
-        anchors.resize(words.ends.len() - 1, row as u32);
+    let text = &texts.value_data()[offsets[0] as usize..offsets[texts.len()] as usize];
+    let row_starts = || offsets[..texts.len()].iter().map(|offset| (offset - offsets[0]) as usize);
+
+    // A word starts and ends at the edges of a run of letters, and where rows meet within one.
+    let letters = letters(text);
+    let mut seams = vec![0_u64; letters.len()];
+    row_starts().for_each(|at| seams[at / WINDOW] |= 1 << (at % WINDOW));
+    let (mut starts, mut ends, mut carry) = (Edges::new(text.len()), Edges::new(text.len()), 0);
+    let mut windows = Vec::with_capacity(letters.len());
+    for (at, (&letters, &seams)) in letters.iter().zip(&seams).enumerate() {
+        let after_letters = letters << 1 | carry;
+        let firsts = letters & (!after_letters | seams);
+        windows.push((starts.len, firsts));
+        starts.push(at * WINDOW, firsts);
+        ends.push(at * WINDOW, after_letters & (!letters | seams));
+        carry = letters >> (WINDOW - 1);
     }
-    words.bytes.truncate(words.len);
-    (StringArray::new(OffsetBuffer::new(words.ends.into()), words.bytes.into(), None), anchors)
+
+    // Each row marks the first word from its start on, and the words after that inherit the mark.
+    let mut rows = vec![0; starts.len + 1];
+    for (at, row) in row_starts().zip(0..) {
+        let (earlier, firsts) = windows[at / WINDOW];
+        rows[earlier + (firsts & ((1 << (at % WINDOW)) - 1)).count_ones() as usize] = row;
+    }
+    rows.pop();
+
+    let (mut bytes, mut len, mut row) = (vec![0; text.len() + SHORT], 0, 0);
+    let mut offsets = vec![0; rows.len() + 1];
+    let spans = starts.positions.iter().zip(&ends.positions);
+    for (((&start, &end), offset), mark) in spans.zip(&mut offsets[1..]).zip(&mut rows) {
+        let (word, size) = (&text[start as usize..], (end - start) as usize);
+        match word.first_chunk::<SHORT>() {
+            Some(short) if size <= SHORT => bytes[len..][..SHORT].copy_from_slice(short),
+            _ => copy_long(&word[..size], &mut bytes[len..]),
+        }
+        (len, row) = (len + size, row.max(*mark));
+        (*offset, *mark) = (len as i32, row);
+    }
+    bytes.truncate(len);
+    (StringArray::new(OffsetBuffer::new(offsets.into()), bytes.into(), None), rows)
 }
 
-/// A string column in the making. `bytes` is long enough from the start.
-struct Words {
-    bytes: Vec<u8>,
+/// Kept apart, or the compiler merges the short copy into this call.
+#[cold]
+#[inline(never)]
+fn copy_long(word: &[u8], to: &mut [u8]) {
+    to[..word.len()].copy_from_slice(word);
+}
+
+/// A bit for each byte that is no white space, and at least one clear bit at the end.
+fn letters(text: &[u8]) -> Vec<u64> {
+    let mask = |window| !scan::mask(window, |it| scan::equal(it, b' ') | scan::within(it, b'\t', b'\r'));
+    let (windows, rest) = text.as_chunks();
+    let last = scan::padded(rest);
+    let mut letters: Vec<_> = windows.iter().chain([&last]).map(mask).collect();
+    letters[windows.len()] &= (1 << rest.len()) - 1;
+
+    // All white space beyond ASCII starts with one of these bytes.
+    let lead = |from| scan::find(text, from, |it| scan::equal(it, 0xc2) | scan::within(it, 0xe1, 0xe3));
+    let mut at = lead(0);
+    while at < text.len() {
+        let end = at + if text[at] == 0xc2 { 2 } else { 3 };
+        if str::from_utf8(&text[at..end]).is_ok_and(|it| it.starts_with(char::is_whitespace)) {
+            (at..end).for_each(|at| letters[at / WINDOW] &= !(1 << (at % WINDOW)));
+        }
+        at = lead(end);
+    }
+    letters
+}
+
+/// The positions of the set bits in a series of masks. What lies beyond `len` is scrap.
+struct Edges {
+    positions: Vec<u32>,
     len: usize,
-    ends: Vec<i32>,
 }
 
-impl Words {
-    fn push(&mut self, word: &str) {
-        self.bytes[self.len..][..word.len()].copy_from_slice(word.as_bytes());
-        self.len += word.len();
-        self.ends.push(self.len as i32);
-    }
-
-    /// `onward` starts with `text`, and may go on beyond it.
-    #[inline]
-    fn push_words(&mut self, text: &str, onward: &[u8]) {
-        let mut at = 0;
-        while at < text.len() {
-            let padded;
-            let source: &[u8; WINDOW + SHORT] = match onward[at..].first_chunk() {
-                Some(source) => source,
-                None => {
-                    padded = scan::padded(&onward[at..]);
-                    &padded
-                }
-            };
-            let left = text.len() - at;
-            let spaces = spaces(source.first_chunk().expect("it is longer"), &text[at..]);
-            // The last bit stays clear, so that every word has an end in the mask.
-            let mut letters = !spaces & ((1 << left.min(WINDOW - 1)) - 1);
-            let mut advance = left;
-            if left >= WINDOW {
-                // A word that may go on is left to the next window.
-                advance = WINDOW - 1 - (letters << 1).leading_ones() as usize;
-                letters &= (1 << advance) - 1;
-            }
-            self.push_masked(source, letters);
-            if advance == 0 {
-                let word = text[at..].split(char::is_whitespace).next().unwrap_or_default();
-                self.push(word);
-                advance = word.len();
-            }
-            at = text.ceil_char_boundary(at + advance);
-        }
+impl Edges {
+    fn new(text_len: usize) -> Self {
+        Self { positions: vec![0; text_len / 5 + WINDOW], len: 0 }
     }
 
     #[inline(always)]
-    fn push_masked(&mut self, source: &[u8; WINDOW + SHORT], letters: u64) {
-        let (mut starts, mut ends) = (letters & !(letters << 1), !letters & (letters << 1));
-        let (bytes, mut len) = (&mut self.bytes[..], self.len);
-        self.ends.extend((0..starts.count_ones()).map(|_| {
-            let start = starts.trailing_zeros() as usize % WINDOW;
-            let size = ends.trailing_zeros() as usize - start;
-            (starts, ends) = (starts & starts.wrapping_sub(1), ends & ends.wrapping_sub(1));
-            bytes[len..len + SHORT].copy_from_slice(&source[start..start + SHORT]);
-            if size > SHORT {
-                bytes[len..len + size].copy_from_slice(&source[start..start + size]);
+    fn push(&mut self, base: usize, mut mask: u64) {
+        if self.positions.len() < self.len + WINDOW {
+            self.positions.resize(2 * self.positions.len(), 0);
+        }
+        let room = &mut self.positions[self.len..][..WINDOW];
+        self.len += mask.count_ones() as usize;
+        // Writing too many is cheaper than a branch that cannot be predicted.
+        for group in room.as_chunks_mut::<GROUP>().0 {
+            for position in group {
+                *position = base as u32 + mask.trailing_zeros();
+                mask &= mask.wrapping_sub(1);
             }
-            len += size;
-            len as i32
-        }));
-        self.len = len;
-    }
-}
-
-/// A bit for each byte of white space in `window`, which holds the start of `text`.
-#[inline(always)]
-fn spaces(window: &[u8; WINDOW], text: &str) -> u64 {
-    let mut spaces = scan::mask(window, |it| scan::equal(it, b' ') | scan::within(it, b'\t', b'\r'));
-    if scan::mask(window, |it| it) != 0 {
-        // All white space beyond ASCII starts with one of these bytes.
-        let mut leads = scan::mask(window, |it| scan::equal(it, 0xc2) | scan::within(it, 0xe1, 0xe3));
-        while leads != 0 {
-            let at = leads.trailing_zeros() as usize;
-            if let Some(space) =
-                text.get(at..).and_then(|it| it.chars().next()).filter(|it| it.is_whitespace())
-            {
-                spaces |= ((1 << space.len_utf8()) - 1) << at;
+            if mask == 0 {
+                break;
             }
-            leads &= leads - 1;
         }
     }
-    spaces
 }
 
 #[cfg(test)]

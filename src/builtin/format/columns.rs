@@ -1,26 +1,35 @@
 //! The columns that a decoder fills. A row counts once it is complete, and is taken back otherwise.
 
 use super::Notation;
-use crate::tuple::{Batch, ColumnBuilder, Fields, ValueRef};
+use super::time::Recent;
+use crate::tuple::{Batch, ColumnBuilder, Fields, Type, ValueRef};
 
 #[derive(Debug)]
 pub struct Columns {
     pub fields: Fields,
     pub notation: Notation,
     builders: Vec<ColumnBuilder>,
+    times: Vec<Recent>,
     rows: usize,
 }
 
 impl Columns {
     pub fn new(fields: Fields, notation: Notation) -> Self {
         let builders = fields.iter().map(|field| ColumnBuilder::new(field.ty)).collect();
-        Self { fields, notation, builders, rows: 0 }
+        let times = fields.iter().map(|_| Recent::default()).collect();
+        Self { fields, notation, builders, times, rows: 0 }
     }
 
     /// Gives the field at `slot` the value that `text` spells.
     #[inline(always)]
     pub fn push_text(&mut self, slot: usize, text: &str) -> Result<(), String> {
-        let pushed = self.notation.push(text, self.fields[slot].ty, &mut self.builders[slot]);
+        let ty = self.fields[slot].ty;
+        if matches!(ty, Type::Date | Type::Timestamp)
+            && let Some(time) = self.times[slot].parse(text.trim(), ty, self.notation.date_order)
+        {
+            return self.push(slot, time);
+        }
+        let pushed = self.notation.push(text, ty, &mut self.builders[slot]);
         pushed.map_err(|cause| self.blame(slot, &cause))
     }
 

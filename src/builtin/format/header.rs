@@ -113,7 +113,6 @@ impl Expectation {
         }
         let mut nearest: Option<(usize, Vec<String>)> = None;
         for &dialect in &self.dialects {
-            // Without a promise of a header, a later row that looks like one must not swallow the data above.
             for row in rows(dialect, head, is_last) {
                 let names = row.names();
                 let found = fields.names().filter(|name| !columns_named(&names, name).is_empty()).count();
@@ -123,6 +122,7 @@ impl Expectation {
                 if nearest.as_ref().is_none_or(|(most, _)| found > *most) {
                     nearest = Some((found, names));
                 }
+                // Without a promise of a header, a later row that looks like one must not swallow data.
                 if self.header.is_none() && row.cells.len() == fields.len() && row.filled() * 2 > fields.len()
                 {
                     break;

@@ -21,7 +21,7 @@ pub enum DecimalMark {
 #[derive(Clone, Copy, Debug, Default, Deserialize)]
 pub struct Notation {
     decimal_mark: Option<DecimalMark>,
-    date_order: Option<DateOrder>,
+    pub(super) date_order: Option<DateOrder>,
     /// Semicolons between cells hint at a language in which `1.234` is over a thousand.
     #[serde(skip)]
     pub(super) doubts_points: bool,
@@ -64,8 +64,7 @@ impl Notation {
                 Ok(()) => Ok(ValueRef::Bytes(bytes)),
                 Err(_) => Err(": bytes are written in Base64"),
             },
-            Type::Date => time::date(text, self.date_order).map(ValueRef::Date),
-            Type::Timestamp => time::timestamp(text, self.date_order).map(ValueRef::Timestamp),
+            Type::Date | Type::Timestamp => time::parse(text, ty, self.date_order),
         };
         let value = value.map_err(|hint| format!("`{}` is not of type {ty}{hint}", excerpt(text)))?;
         column.push(value).map_err(|mismatch| mismatch.to_string())

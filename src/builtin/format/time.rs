@@ -3,9 +3,10 @@
 use chrono::format::{Parsed, StrftimeItems, parse_and_remainder};
 use chrono::{DateTime, Datelike, NaiveDate, NaiveTime};
 use serde::Deserialize;
+use xxhash_rust::xxh3::xxh3_64;
 
 use super::scalar::Hint;
-use crate::tuple::{Date, Timestamp};
+use crate::tuple::{Date, Timestamp, Type, ValueRef};
 
 /// Whether the day or the month comes first in `01/02/2026`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
@@ -15,7 +16,34 @@ pub enum DateOrder {
     Mdy,
 }
 
-pub fn date(text: &str, order: Option<DateOrder>) -> Result<Date, Hint> {
+/// Reads a value of type `date`, or else `timestamp`.
+pub fn parse(text: &str, ty: Type, order: Option<DateOrder>) -> Result<ValueRef<'static>, Hint> {
+    match ty {
+        Type::Date => date(text, order).map(ValueRef::Date),
+        _ => timestamp(text, order).map(ValueRef::Timestamp),
+    }
+}
+
+/// The times that one field had lately: records that lie close together tend to share theirs.
+#[derive(Debug, Default)]
+pub struct Recent(Vec<(String, Option<ValueRef<'static>>)>);
+
+impl Recent {
+    const SIZE: usize = 512;
+
+    /// As [`parse`], but without the cause of a failure.
+    pub fn parse(&mut self, text: &str, ty: Type, order: Option<DateOrder>) -> Option<ValueRef<'static>> {
+        self.0.resize(Self::SIZE, Default::default());
+        let (known, value) = &mut self.0[xxh3_64(text.as_bytes()) as usize % Self::SIZE];
+        if known != text && text.len() <= 64 {
+            text.clone_into(known);
+            *value = parse(text, ty, order).ok();
+        }
+        value.filter(|_| known == text)
+    }
+}
+
+fn date(text: &str, order: Option<DateOrder>) -> Result<Date, Hint> {
     let (day, rest) = leading_date(text, order)?;
     if time_of_day(rest).ok_or("")?.0 != NaiveTime::MIN {
         return Err(": it has a time of day; use `timestamp`");
@@ -23,10 +51,7 @@ pub fn date(text: &str, order: Option<DateOrder>) -> Result<Date, Hint> {
     Ok(Date(day.to_epoch_days()))
 }
 
-pub fn timestamp(text: &str, order: Option<DateOrder>) -> Result<Timestamp, Hint> {
-    if let Ok(time) = DateTime::parse_from_rfc3339(text) {
-        return Ok(Timestamp(time.timestamp_micros()));
-    }
+fn timestamp(text: &str, order: Option<DateOrder>) -> Result<Timestamp, Hint> {
     if let Ok(number) = text.parse::<i64>() {
         // As milliseconds, these would fall in early 1970, or thousands of years ahead.
         return match number.unsigned_abs() {
@@ -36,7 +61,11 @@ pub fn timestamp(text: &str, order: Option<DateOrder>) -> Result<Timestamp, Hint
             _ => Ok(Timestamp::from_millis(number)),
         };
     }
-    if let Ok(time) = DateTime::parse_from_rfc2822(text) {
+    // RFC 3339 without its zone is common, and far quicker to read this way than by trying formats.
+    let standard = DateTime::parse_from_rfc3339(text)
+        .or_else(|_| DateTime::parse_from_rfc3339(&[text, "Z"].concat()))
+        .or_else(|_| DateTime::parse_from_rfc2822(text));
+    if let Ok(time) = standard {
         return Ok(Timestamp(time.timestamp_micros()));
     }
     let (day, rest) = leading_date(text, order)?;

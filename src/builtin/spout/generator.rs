@@ -192,8 +192,10 @@ impl Spout for Generator {
         let fitting =
             self.rows.as_ref().map_or(usize::MAX, |rows| BATCH_BYTES * rows.len() / rows.size().max(1) + 1);
         let wanted = self.left().min(out.room().min(fitting) as u64) as usize;
+        if wanted == 0 {
+            return Ok(Next::Done);
+        }
         let len = match self.pace.as_mut().map_or(Ok(wanted), |pace| pace.admit(wanted, Instant::now())) {
-            _ if wanted == 0 => return Ok(Next::Done),
             Ok(len) => len,
             Err(wait) => return Ok(Next::After(wait)),
         };

@@ -65,11 +65,16 @@ impl Paths {
 
     fn matches(&self) -> Result<Vec<(PathBuf, Metadata)>, String> {
         let pattern = Path::new(&Pattern::escape(&self.root.to_string_lossy())).join(&self.path);
+        // Hidden files are sorted out afterwards: with this option, the walk panics on a name that is not UTF-8.
         let options = MatchOptions { require_literal_leading_dot: true, ..MatchOptions::new() };
+        let visible = Pattern::new(&self.path.to_string_lossy()).map_err(|error| error.to_string())?;
         let mut files = Vec::new();
-        for path in glob::glob_with(&pattern.to_string_lossy(), options).map_err(|error| error.to_string())? {
+        for path in glob::glob(&pattern.to_string_lossy()).map_err(|error| error.to_string())? {
             let path =
                 path.map_err(|error| format!("cannot list {}: {}", error.path().display(), error.error()))?;
+            if !visible.matches_with(&self.name_of(&path), options) {
+                continue;
+            }
             let found =
                 fs::metadata(&path).map_err(|error| format!("cannot read {}: {error}", path.display()))?;
             if !found.is_dir() {
