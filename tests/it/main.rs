@@ -1,8 +1,11 @@
 //! Tests that drive the built binary. They are modules of one program, so that it is linked only once.
 
+mod files;
+mod formats;
 mod node_security;
 mod nodes;
 mod replication;
+mod sinks;
 #[allow(dead_code, unused_imports)]
 mod support;
 mod topology_file;
