@@ -12,5 +12,5 @@ mod rules;
 
 pub use builder::{Declarer, StreamId, TopologyBuilder};
 pub use definition::{ComponentDef, EventTime, InputDef, Options, Topology};
-pub use file::{Draft, Mistake, TopologyFile, Unreadable, Variables};
+pub use file::{Draft, Mistake, Secrets, TopologyFile, Unreadable, Variables};
 pub use plan::{Chain, DEAD_LETTERS, Edge, Environment, Node, NodeKind, Plan, Route};

@@ -13,7 +13,7 @@ use crate::component::{
 pub const DEAD_LETTERS: &str = "__dead_letters";
 
 /// What planning needs to know about where the topology will run.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
 pub struct Environment {
     /// The cores at hand, which set the default parallelism of built-ins.
     pub cores: usize,

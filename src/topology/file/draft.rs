@@ -2,7 +2,7 @@
 
 use super::document::{Entries, Spans};
 use super::variables::Expansion;
-use super::{Mistake, top_level};
+use super::{Mistake, Secrets, top_level};
 use crate::component::{Problem, Registry, Role, Settings};
 use crate::topology::{Environment, Plan, Topology};
 
@@ -18,6 +18,11 @@ impl Draft {
     /// The topology, with the values of its variables put in. It may still have mistakes.
     pub fn topology(&self) -> &Topology {
         &self.topology
+    }
+
+    /// What messages about the running topology must not show.
+    pub fn secrets(&self) -> Secrets {
+        self.expansion.secrets()
     }
 
     /// Gives the component at `index` another type; a bolt also gets that type's own parallelism. `edit` turns the old

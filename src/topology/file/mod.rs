@@ -10,6 +10,7 @@ mod document;
 mod draft;
 mod inputs;
 mod keys;
+mod secrets;
 mod top_level;
 mod variables;
 
@@ -19,6 +20,7 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 pub use draft::Draft;
+pub use secrets::Secrets;
 pub use variables::Variables;
 
 use crate::component::Registry;

@@ -6,11 +6,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::document::Entries;
+use super::secrets::{Secrets, hide};
 use crate::component::{Problem, closest};
 use crate::tuple::Value;
-
-/// A shorter value may well be a word of the message itself, so it is hidden only where it is quoted.
-const DISTINCTIVE_LENGTH: usize = 8;
 
 /// The values of a topology file's variables.
 #[derive(Clone, Default)]
@@ -230,37 +228,22 @@ impl Expansion {
     }
 
     /// Puts the names of variables where `text`, which is about the key at `path`, quotes their values.
-    pub(super) fn hide_values(&self, path: &[String], mut text: String) -> String {
-        for it in &self.uses {
-            let Outcome::Value(value) = &it.outcome else { continue };
-            // A file's name is no secret, and a message about a missing file is useless without it.
-            if it.path.iter().any(|key| key == "path") {
-                continue;
-            }
-            let name = format!("${{{}}}", it.name);
-            if value.len() >= DISTINCTIVE_LENGTH {
-                text = text.replace(value, &name).replace(&value.escape_debug().to_string(), &name);
-                text = hide_shortened(text, value, &name);
-            } else if it.path.starts_with(path) && !value.is_empty() {
-                for quote in ['`', '"', '\''] {
-                    text = text.replace(&format!("{quote}{value}{quote}"), &format!("{quote}{name}{quote}"));
-                }
-            }
-        }
-        text
+    pub(super) fn hide_values(&self, path: &[String], text: String) -> String {
+        self.secret_uses()
+            .fold(text, |text, (it, value)| hide(text, &it.name, value, it.path.starts_with(path)))
     }
-}
 
-/// Messages cut long values short, with an ellipsis.
-fn hide_shortened(mut text: String, value: &str, name: &str) -> String {
-    if let Some(end) = text.find('…')
-        && let Some((start, _)) =
-            text[..end].char_indices().find(|&(at, _)| value.starts_with(&text[at..end]))
-        && end - start >= DISTINCTIVE_LENGTH
-    {
-        text.replace_range(start..end, name);
+    pub(super) fn secrets(&self) -> Secrets {
+        Secrets::new(self.secret_uses().map(|(it, value)| (&it.name, value)))
     }
-    text
+
+    fn secret_uses(&self) -> impl Iterator<Item = (&Use, &String)> {
+        self.uses.iter().filter_map(|it| match &it.outcome {
+            // A file's name is no secret, and a message about a missing file is useless without it.
+            Outcome::Value(value) if !it.path.iter().any(|key| key == "path") => Some((it, value)),
+            _ => None,
+        })
+    }
 }
 
 #[cfg(test)]
