@@ -38,12 +38,15 @@ pub struct ComponentStatus {
     pub progress: Option<(u64, u64)>,
     /// The outage that a task is waiting out.
     pub outage: Option<String>,
+    /// Whether any of a spout's tasks is activated.
+    pub is_active: bool,
 }
 
 impl ComponentStatus {
     /// Adds the status of further tasks.
     pub fn merge(&mut self, other: &Self) {
         self.counts += other.counts;
+        self.is_active |= other.is_active;
         self.progress = self.progress.into_iter().chain(other.progress).reduce(|a, b| (a.0 + b.0, a.1 + b.1));
         self.outage = self.outage.take().or_else(|| other.outage.clone());
     }

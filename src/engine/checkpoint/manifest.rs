@@ -7,6 +7,7 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use super::Layers;
+use crate::engine::Counts;
 use crate::store::BlobId;
 
 /// Of the manifest and of everything that it names.
@@ -38,6 +39,8 @@ pub struct Manifest {
     pub id: u64,
     /// Whether the input had ended.
     pub has_finished: bool,
+    /// What each component had counted.
+    pub counts: BTreeMap<String, Counts>,
     /// One blob of task snapshots from each worker.
     pub(super) tasks: Vec<BlobId>,
     /// Keyed state, by component.
@@ -53,6 +56,7 @@ impl Manifest {
             run: rand::random(),
             id: 0,
             has_finished: false,
+            counts: BTreeMap::new(),
             tasks: Vec::new(),
             state: BTreeMap::new(),
         }
@@ -67,6 +71,9 @@ impl Manifest {
         let mut next = Self { run: self.run, id: self.id + 1, has_finished, ..Self::fresh(&self.topology) };
         for part in parts {
             next.tasks.push(part.tasks);
+            for (component, counts) in part.counts {
+                *next.counts.entry(component).or_default() += counts;
+            }
             for (component, layers) in part.state {
                 next.state.entry(component).or_default().extend(layers);
             }
@@ -81,6 +88,7 @@ pub struct Part {
     pub(super) checkpoint: u64,
     pub(super) tasks: BlobId,
     pub(super) state: Vec<(String, Layers)>,
+    pub(super) counts: Vec<(String, Counts)>,
     pub(super) has_parcels: bool,
     /// The time that serializing and storing took, apart from sinks' work on their output.
     pub(super) cost: Duration,

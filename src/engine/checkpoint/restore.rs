@@ -8,7 +8,6 @@ use std::sync::Arc;
 use super::manifest::FORMAT_VERSION;
 use super::{CheckpointStore, Layers, Manifest, TaskSnapshot};
 use crate::component::{Managed, Position, Stage};
-use crate::engine::counters::Counts;
 use crate::topology::{Node, NodeKind, Plan};
 
 const REMEDY: &str = "go back to the topology that saved it, or start afresh";
@@ -66,13 +65,6 @@ impl Restored {
     /// The latest of any task: a window that has closed must not open again.
     pub(crate) fn watermark(&self, node: &Node) -> i64 {
         self.all(node).filter_map(|task| task.watermark).max().unwrap_or(i64::MIN)
-    }
-
-    /// A component's counts at the checkpoint.
-    pub fn counts(&self, component: &str) -> Counts {
-        let mut total = Counts::default();
-        self.tasks.iter().filter(|task| task.component == component).for_each(|task| total += task.counts);
-        total
     }
 
     /// Fills `state` with a range of a component's key groups, and tells where they are stored.

@@ -46,11 +46,12 @@ pub fn write_checkpoints(hub: &Hub, store: &dyn CheckpointStore, jobs: &Receiver
         executors = (executors + 1) % hub.mailboxes.len();
         if executors == 0 {
             let has_parcels = snapshots.iter().any(|snapshot| snapshot.parcel.is_some());
+            let counts = snapshots.iter().map(|it| (it.component.clone(), it.counts)).collect();
             let bytes =
                 rmp_serde::to_vec_named(&mem::take(&mut snapshots)).map_err(|error| error.to_string())?;
             let (tasks, state, cost) =
                 (store.put(bytes.into())?, mem::take(&mut state), mem::take(&mut cost));
-            hub.report(Report::Stored(Part { checkpoint, tasks, state, has_parcels, cost }));
+            hub.report(Report::Stored(Part { checkpoint, tasks, state, counts, has_parcels, cost }));
         }
     }
     Ok(())

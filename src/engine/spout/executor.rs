@@ -283,6 +283,7 @@ impl SpoutExecutor<'_> {
             (true, false) => self.notify("deactivate", |spout, out| spout.deactivate(out))?,
             _ => return Ok(false),
         }
+        self.identity.meter.lock().is_active = is_active;
         Ok(true)
     }
 
