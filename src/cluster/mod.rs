@@ -8,7 +8,9 @@ pub mod local;
 #[cfg(feature = "node")]
 pub mod node;
 pub mod protocol;
+pub mod sight;
 pub mod state;
+pub mod topologies;
 
 pub use client::Client;
 pub use state::{Change, ClusterState, Member};

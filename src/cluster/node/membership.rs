@@ -24,7 +24,7 @@ impl Node {
     pub(super) async fn admit(&self, request: RequestId, id: NodeId, member: Member) -> Reply {
         self.confirm_leadership().await?;
         let state = self.state();
-        if state.members.get(&id) != Some(&member) {
+        if state.members.get(&id) != Some(&member) || state.leaving.contains(&id) {
             if id != self.id {
                 self.check_address(id, &member).await?;
             }
