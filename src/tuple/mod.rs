@@ -14,6 +14,8 @@ mod key;
 mod lineage;
 mod record;
 mod scalar;
+#[cfg(test)]
+mod tests;
 mod value;
 mod value_serde;
 mod wire;

@@ -1,5 +1,6 @@
 //! Tests that drive the built binary. They are modules of one program, so that it is linked only once.
 
+mod api;
 mod files;
 mod formats;
 mod node_security;

@@ -8,6 +8,8 @@
 //! persisted: a rollback fails all open trees.
 
 mod ledger;
+#[cfg(test)]
+mod tests;
 mod tracker;
 mod window;
 
