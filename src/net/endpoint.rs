@@ -25,7 +25,8 @@ use super::{ClusterId, ClusterKey, Fault, Identity, NetError, Stream};
 /// Above 6550 bytes, segmentation offload fails silently and throughput collapses.
 const MAX_PACKET_BYTES: u16 = 6500;
 const SOCKET_BUFFER_BYTES: usize = 4 << 20;
-const MAX_STREAMS: u32 = 4096;
+/// The most streams that one end can have opened on a connection at once.
+pub const MAX_STREAMS: u32 = 4096;
 /// Each allowed stream costs memory, and most connections carry only gossip. So they start with this
 /// many, and get the rest once half are used.
 const FIRST_STREAMS: u32 = 32;
@@ -202,11 +203,11 @@ impl Connection {
 
     /// Waits for the peer to open a stream.
     pub async fn accept(&self) -> Result<Stream, NetError> {
-        let stream = self.stream(self.quic.accept_bi().await)?;
-        if stream.send.id().index() == u64::from(FIRST_STREAMS / 2) {
+        let halves = self.quic.accept_bi().await;
+        if halves.as_ref().is_ok_and(|(send, _)| send.id().index() == u64::from(FIRST_STREAMS / 2)) {
             self.quic.set_max_concurrent_bi_streams(MAX_STREAMS.into());
         }
-        Ok(stream)
+        self.stream(halves)
     }
 
     /// Sends a message that may be lost. Up to 1100 bytes always fit.
@@ -233,8 +234,8 @@ impl Connection {
         &self,
         halves: Result<(quinn::SendStream, quinn::RecvStream), quinn::ConnectionError>,
     ) -> Result<Stream, NetError> {
-        let (send, receive) = halves.map_err(|cause| Fault::from(cause).at(&self.address))?;
-        Ok(Stream { connection: self.quic.clone(), peer: self.address.clone(), send, receive })
+        let halves = halves.map_err(|cause| Fault::from(cause).at(&self.address))?;
+        Ok(Stream::new(self.quic.clone(), self.address.clone(), halves))
     }
 }
 

@@ -15,10 +15,10 @@ mod token;
 
 use std::sync::Arc;
 
-pub use endpoint::{Connection, Endpoint, Incoming};
+pub use endpoint::{Connection, Endpoint, Incoming, MAX_STREAMS};
 pub use identity::{ClusterId, Identity, NodeId, PROTOCOL, VERSION};
 pub use pool::Pool;
-pub use stream::{MAX_FRAME_BYTES, Stream, decode, encode};
+pub use stream::{MAX_FRAME_BYTES, Reader, Stream, Writer, decode, encode};
 pub use token::{ClusterKey, Token, TokenError};
 
 /// Why a peer could not be talked to. Each message reads on from the peer's address.
