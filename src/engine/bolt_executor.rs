@@ -116,7 +116,7 @@ impl<'a> BoltExecutor<'a> {
                 env.ledger.toggle_edges(&roots.all[edges.clone()], seed.wrapping_add(edges.start as u64));
                 env.send_acks();
             }
-            channel.gauge().finished(len, self.pace.rows());
+            channel.finished(len, self.pace.rows());
             start += len;
         }
         watermark.map_or(Ok(()), |watermark| self.handle(inlet, watermark, env))

@@ -5,11 +5,12 @@
 
 use std::collections::VecDeque;
 use std::future::poll_fn;
+use std::mem;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::task::{Poll, Waker};
 
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 use serde::{Deserialize, Serialize};
 
 use crate::tuple::Batch;
@@ -74,21 +75,19 @@ impl Gauge {
     pub fn window(&self) -> usize {
         self.pace() * TURNS
     }
-
-    /// The receiver has finished `rows` tuples, and now has this pace.
-    pub fn finished(&self, rows: usize, pace: usize) {
-        self.load.fetch_sub(rows, Relaxed);
-        self.pace.store(pace, Relaxed);
-    }
 }
 
 #[derive(Debug, Default)]
 struct Queue {
     messages: VecDeque<Message>,
     bytes: usize,
+    /// Queued, or taken and not yet finished: between workers, that covers all that is on its way.
     rows: usize,
+    /// Finished since the transport last asked.
+    finished: usize,
     sender: Option<Waker>,
     receiver: Option<Waker>,
+    watcher: Option<Waker>,
 }
 
 /// One sender and one receiver: an executor, or the transport.
@@ -104,7 +103,7 @@ impl Channel {
         Arc::new(Self { queue: Mutex::new(Queue { receiver, ..Queue::default() }), most_bytes, gauge })
     }
 
-    /// The receiver's gauge. Whoever takes tuples from the channel reports there when they are finished.
+    /// The receiver's gauge.
     pub fn gauge(&self) -> &Gauge {
         &self.gauge
     }
@@ -144,14 +143,47 @@ impl Channel {
         let message = queue.messages.pop_front_if(|first| wanted(first))?;
         if let Message::Data { batch, .. } = &message {
             queue.bytes -= batch.size();
-            queue.rows -= batch.len();
         }
+        self.offer_room(queue);
+        Some(message)
+    }
+
+    /// The receiver has finished `rows` tuples, and now has this pace. Whoever takes tuples must report them.
+    pub fn finished(&self, rows: usize, pace: usize) {
+        self.gauge.load.fetch_sub(rows, Relaxed);
+        self.gauge.pace.store(pace, Relaxed);
+        let mut queue = self.queue.lock();
+        queue.rows -= rows;
+        queue.finished += rows;
+        let watcher = queue.watcher.take();
+        self.offer_room(queue);
+        watcher.into_iter().for_each(Waker::wake);
+    }
+
+    fn offer_room(&self, mut queue: MutexGuard<'_, Queue>) {
         // Waiting for half the room saves switches between the two threads.
         let is_roomy = queue.bytes <= self.most_bytes / 2 && queue.rows <= self.gauge.window() / 2;
         let sender = queue.sender.take_if(|_| is_roomy);
         drop(queue);
         sender.into_iter().for_each(Waker::wake);
-        Some(message)
+    }
+
+    /// For the transport: waits until more tuples are finished, and tells how many. Cancelling it loses nothing.
+    pub async fn newly_finished(&self) -> usize {
+        poll_fn(|task| {
+            let mut queue = self.queue.lock();
+            if queue.finished > 0 {
+                return Poll::Ready(mem::take(&mut queue.finished));
+            }
+            queue.watcher = Some(task.waker().clone());
+            Poll::Pending
+        })
+        .await
+    }
+
+    /// The bytes that it takes before its sender must wait.
+    pub fn most_bytes(&self) -> usize {
+        self.most_bytes
     }
 
     /// For the transport: waits for room, and adds a message.
