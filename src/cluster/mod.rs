@@ -11,6 +11,7 @@ pub mod protocol;
 pub mod sight;
 pub mod state;
 pub mod topologies;
+pub mod transport;
 
 pub use client::Client;
 pub use state::{Change, ClusterState, Member};
