@@ -123,6 +123,7 @@ impl Attempt {
             let heirs = running.survivors.clone();
             spawn(&hub, format!("{}/{index}", hub.plan.nodes[nodes[0]].name()), move |_| desk.run(&heirs));
         }
+        let can_resume = checkpoints.as_ref().is_some_and(|(store, _)| store.can_resume());
         if let Some((store, _)) = checkpoints {
             let write = move |hub: &Hub| write_checkpoints(hub, &*store, &queued);
             spawn(&hub, "checkpoints".to_owned(), move |hub| {
@@ -130,7 +131,9 @@ impl Attempt {
             });
         }
         if worker == LEAD_WORKER {
-            spawn(&hub, "coordinator".to_owned(), move |hub| coordinate(hub, manifest, &reported));
+            spawn(&hub, "coordinator".to_owned(), move |hub| {
+                coordinate(hub, manifest, can_resume, &reported)
+            });
         }
         Ok(running)
     }
@@ -198,10 +201,15 @@ impl Desk {
     }
 }
 
-fn coordinate(hub: &Hub, restored: Option<Manifest>, reported: &Receiver<Option<Report>>) -> Step {
+fn coordinate(
+    hub: &Hub,
+    restored: Option<Manifest>,
+    can_resume: bool,
+    reported: &Receiver<Option<Report>>,
+) -> Step {
     let spouts =
         hub.plan.nodes.iter().filter(|node| node.kind == NodeKind::Spout).map(|node| node.parallelism).sum();
-    let roster = Roster { workers: hub.workers, executors: hub.placement.len(), spouts };
+    let roster = Roster { workers: hub.workers, executors: hub.placement.len(), spouts, can_resume };
     let mut coordinator =
         Coordinator::new(Instant::now(), roster, hub.plan.topology.options.checkpoint_interval, restored);
     while !hub.is_closing.load(Ordering::SeqCst) {

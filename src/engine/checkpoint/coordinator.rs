@@ -27,6 +27,8 @@ pub struct Roster {
     pub workers: usize,
     pub executors: usize,
     pub spouts: usize,
+    /// Whether the store lets a later run go on after a stop.
+    pub can_resume: bool,
 }
 
 #[derive(Debug)]
@@ -123,8 +125,8 @@ impl Coordinator {
             Report::Ended { executor } => _ = self.ended.insert(executor),
             Report::Activate(is_active) => commands.push(Command::Tell(Order::Activate(is_active))),
             Report::Stop => {
-                self.is_stopping = true;
-                commands.push(Command::Tell(Order::Stop { can_resume: self.last.is_some() }));
+                self.is_stopping = self.roster.can_resume;
+                commands.push(Command::Tell(Order::Stop { can_resume: self.roster.can_resume }));
             }
         }
     }

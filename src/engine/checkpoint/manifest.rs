@@ -24,6 +24,11 @@ pub trait CheckpointStore: Send + Sync {
     /// Makes this the checkpoint to restore, and returns once that is durable. An error may leave it unknown
     /// whether it was, so nothing is published or deleted on the strength of one.
     fn commit(&self, manifest: &Manifest) -> Result<(), String>;
+
+    /// Whether a later run can go on from these checkpoints. If not, a stop is the end of input.
+    fn can_resume(&self) -> bool {
+        true
+    }
 }
 
 /// One checkpoint.

@@ -8,6 +8,7 @@
 mod coordinator;
 mod layers;
 mod manifest;
+mod memory;
 mod query;
 mod restore;
 mod snapshot;
@@ -17,6 +18,7 @@ mod writer;
 pub use coordinator::{Command, Coordinator, Roster};
 pub use layers::Layers;
 pub use manifest::{CheckpointStore, Manifest, Part};
+pub use memory::MemoryStore;
 pub use query::query;
 pub use restore::Restored;
 pub use snapshot::{SavedRows, StateDelta, Taken, TaskSnapshot};
