@@ -10,3 +10,4 @@ mod sinks;
 #[allow(dead_code, unused_imports)]
 mod support;
 mod topology_file;
+mod transport;

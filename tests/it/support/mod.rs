@@ -12,7 +12,7 @@ pub use folder::Folder;
 pub use process::{Invocation, Outcome, Process};
 
 /// Long enough for a debug build on a loaded machine. Only a failing test waits this long.
-const PATIENCE: Duration = Duration::from_secs(120);
+pub const PATIENCE: Duration = Duration::from_secs(120);
 
 /// Waits until `probe` finds something, and returns it.
 #[track_caller]
