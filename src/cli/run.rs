@@ -1,11 +1,13 @@
 //! `streamd run`: runs a topology in this process, until its input ends or it is told to stop.
 
 use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::time::{Duration, Instant};
 use std::{process, thread};
 
 use clap::Args;
-use signal_hook::consts::{SIGINT, SIGTERM};
+use signal_hook::consts::{SIGINT, SIGTERM, SIGXFSZ};
 use signal_hook::iterator::Signals;
 
 use super::Failure;
@@ -55,6 +57,8 @@ pub(super) fn run(args: &RunArgs, registry: Registry) -> Result<(), Failure> {
     let cluster = args.state_dir.iter().fold(LocalCluster::new(), LocalCluster::state_dir);
     let progress = Progress::on_terminal(&plan, cluster.services());
     let signals = Signals::new([SIGINT, SIGTERM])?;
+    // Past `ulimit -f`, a write then fails and names its file, where the signal would kill silently.
+    signal_hook::flag::register(SIGXFSZ, Arc::<AtomicBool>::default())?;
     let running = cluster.start_plan(plan)?;
     let worker = running.worker().clone();
     stop_when_signalled(signals, worker.clone(), progress.is_some())?;

@@ -1,11 +1,14 @@
 //! Tests that drive the built binary. They are modules of one program, so that it is linked only once.
 
 mod api;
+mod examples;
 mod files;
 mod formats;
 mod node_security;
 mod nodes;
 mod replication;
+mod resume;
+mod run;
 mod sinks;
 #[allow(dead_code, unused_imports)]
 mod support;

@@ -112,6 +112,12 @@ fn one_slip_is_one_mistake() {
 }
 
 #[test]
+fn an_unset_path_may_yet_give_the_format() {
+    let file = "[spouts.rows]\ntype = 'file'\npath = '${NO_SUCH}'\nfields = ['a', 'b']\ndelimiter = ';'";
+    assert_mistakes(Folder::new().check(file), &[(3, "not set", "--set")]);
+}
+
+#[test]
 fn mistakes_in_inputs_point_at_their_item() {
     let bolt = r#"[bolts.out]
 type = "discard"

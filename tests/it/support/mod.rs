@@ -2,8 +2,10 @@
 
 mod audit;
 pub mod cluster;
+pub mod crashes;
 mod folder;
 mod process;
+pub mod workloads;
 
 use std::time::{Duration, Instant};
 
