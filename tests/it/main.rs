@@ -10,7 +10,6 @@ mod replication;
 mod resume;
 mod run;
 mod sinks;
-#[allow(dead_code, unused_imports)]
 mod support;
 mod topology_file;
 mod transport;

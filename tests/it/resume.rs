@@ -132,7 +132,11 @@ fn a_stopped_run_resumes_and_says_so() {
 
 #[test]
 fn a_finished_run_reads_only_what_is_new() {
-    let folder = Folder::with(&[("copy.toml", COPY), ("in.txt", "a\nb\n")]);
+    let topology = r#"
+        spouts.lines = { type = "file", path = "in.txt" }
+        bolts.out = { type = "file", input = "lines", path = "out.txt" }
+    "#;
+    let folder = Folder::with(&[("copy.toml", topology), ("in.txt", "a\nb\n")]);
     assert_eq!(copy(&folder).exits(0).stderr, "");
     copy(&folder).exits(0).says("its input had ended");
     assert_eq!(folder.sorted_lines("out.txt"), ["a", "b"]);

@@ -102,3 +102,93 @@ impl TopologyFile {
         Ok(Draft { topology, problems, expansion, spans })
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::*;
+    use crate::component::{CustomGrouping, Grouping, Guarantee, Settings, Tuple};
+    use crate::topology::{Options, Topology};
+    use crate::tuple::Value;
+
+    #[derive(serde::Deserialize)]
+    struct Always {
+        task: usize,
+    }
+
+    impl CustomGrouping for Always {
+        fn choose(&mut self, _: Tuple<'_>, _: usize, chosen: &mut Vec<usize>) {
+            chosen.push(self.task);
+        }
+    }
+
+    fn read(text: &str) -> Topology {
+        let mut registry = Registry::default();
+        registry.grouping::<Always>("always");
+        let draft =
+            TopologyFile::new("/jobs/daily totals.toml", text).parse(&Variables::default(), &registry);
+        let Draft { topology, problems, .. } = draft.unwrap();
+        assert_eq!(problems, []);
+        topology
+    }
+
+    #[test]
+    fn every_key_of_the_topology_is_read() {
+        let topology = read(
+            r#"
+            workers = "${WORKERS:-2}"
+            guarantee = "at-least-once"
+            checkpoint_interval = "200ms"
+            message_timeout = "1m"
+            max_spout_pending = 5_000
+            max_retries = 0
+            max_dead_letters = 0x10
+            debug = true
+            config = { since = 2026-03-02 }
+            "#,
+        );
+        let options = Options {
+            workers: Some(2),
+            guarantee: Some(Guarantee::AtLeastOnce),
+            checkpoint_interval: Duration::from_millis(200),
+            message_timeout: Duration::from_secs(60),
+            max_spout_pending: Some(5000),
+            max_retries: 0,
+            max_dead_letters: 16,
+            debug: true,
+        };
+        assert_eq!(topology.options, options);
+        assert_eq!((&*topology.name, &*topology.folders.base), ("daily-totals", Path::new("/jobs")));
+        assert_eq!(topology.config, [("since".to_owned(), Value::String("2026-03-02".to_owned()))]);
+    }
+
+    #[test]
+    fn common_keys_are_taken_and_the_rest_is_left_for_the_type() {
+        let topology = read(
+            r#"
+            [bolts.it]
+            type = "mine"
+            on = { disk = "logs", gpu = true }
+            tick = "5s"
+            own = 1
+            input = [
+                "a",
+                { from = "a", fields = "id" },
+                { from = "a", grouping = "Partial_Key", fields = ["id"] },
+                { from = "a", grouping = "always", task = 3 },
+            ]
+            "#,
+        );
+        let (bolt, id) = (&topology.components[0], || vec!["id".to_owned()]);
+        let one_key = |key: &str, value| Settings::Keys(vec![(key.to_owned(), Value::Int(value))]);
+        assert_eq!((&bolt.settings, bolt.tick), (&one_key("own", 1), Some(Duration::from_secs(5))));
+        assert_eq!((&*bolt.on["disk"], &*bolt.on["gpu"]), ("logs", "true"));
+        let groupings: Vec<_> = bolt.inputs.iter().map(|input| input.grouping.clone()).collect();
+        let custom = Grouping::Custom("always".to_owned(), one_key("task", 3));
+        assert_eq!(
+            groupings,
+            [None, Some(Grouping::Fields(id())), Some(Grouping::PartialKey(id())), Some(custom)]
+        );
+    }
+}
