@@ -99,18 +99,7 @@ fn positions(
         }
         Grouping::Custom(name, settings) => {
             if let Err(cause) = registry.build_grouping(name, settings) {
-                let standard = [
-                    "shuffle",
-                    "fields",
-                    "all",
-                    "global",
-                    "direct",
-                    "none",
-                    "local-or-shuffle",
-                    "partial-key",
-                ];
-                spec.problem(&format!("{}.grouping", input.key), cause)
-                    .suggest(name, standard.into_iter().chain(registry.grouping_names()));
+                spec.problem(&input.key, cause);
             }
             Vec::new()
         }

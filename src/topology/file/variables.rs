@@ -223,8 +223,15 @@ impl Expansion {
 
     /// Whether `problem` is only there because a variable has no value.
     pub(super) fn explains(&self, problem: &Problem) -> bool {
-        self.failures()
-            .any(|it| problem.path.starts_with(&it.path) || problem.message.contains(&stand_in(&it.name)))
+        let wants_format = problem.help.as_ref().is_some_and(|help| help.contains("`format`"));
+        self.failures().any(|Use { path, name, .. }| {
+            // The extension of a `path` may give the format.
+            let is_beside_path =
+                matches!(&path[..], [table @ .., key] if key == "path" && problem.path.starts_with(table));
+            problem.path.starts_with(path)
+                || problem.message.contains(&stand_in(name))
+                || is_beside_path && wants_format
+        })
     }
 
     /// Puts the names of variables where `text`, which is about the key at `path`, quotes their values.
