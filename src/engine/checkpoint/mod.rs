@@ -11,6 +11,8 @@ mod manifest;
 mod memory;
 mod query;
 mod restore;
+#[cfg(test)]
+mod simulation;
 mod snapshot;
 mod state_dir;
 mod writer;

@@ -12,6 +12,7 @@ mod survivors;
 use std::time::Instant;
 
 pub use identity::{Identity, Seat};
+pub use outbox::Outbox;
 pub use outlet::Outlet;
 pub use survivors::{Survivor, Survivors, TaskWaker};
 

@@ -2,8 +2,7 @@
 
 use std::time::Instant;
 
-use super::outbox::Outbox;
-use super::{Identity, Outlet, Sender, Survivors, Task};
+use super::{Identity, Outbox, Outlet, Sender, Survivors, Task};
 use crate::component::{AnySink, Instance};
 use crate::engine::checkpoint::{Taken, TaskSnapshot};
 use crate::engine::env::{Env, Step};
