@@ -230,12 +230,7 @@ impl<A: Merge + Clone> Windows<A> {
     /// Call it from [`Bolt::finish`](super::Bolt::finish), for count windows. `emit` is given each key's partly
     /// filled window.
     pub fn finish(&mut self, out: &mut Output<'_>, mut emit: impl FnMut(&Key, Windowed<A>, &mut Output<'_>)) {
-        self.finish_with(|key, window| {
-            // Nothing may be emitted behind a watermark that has been passed on.
-            let passed = Some(out.watermark()).filter(|&watermark| watermark < i64::MAX);
-            out.set_time(passed.unwrap_or(i64::MIN).max(window.end - 1));
-            emit(key, window, out);
-        });
+        self.finish_with(|key, window| emit(key, window, out));
     }
 
     fn finish_with(&mut self, mut emit: impl FnMut(&Key, Windowed<A>)) {
