@@ -64,6 +64,14 @@ impl Settings {
                 {
                     None
                 }
+                // In an inner table it is the likely cause of whatever is wrong with that table.
+                Err(Mistake { problem, .. })
+                    if !problem.path.is_empty()
+                        && let Some(misspelt) =
+                            unknown.iter().find(|it| it.path[..it.path.len() - 1] == problem.path) =>
+                {
+                    Some(misspelt.clone())
+                }
                 Err(Mistake { problem, missing })
                     if missing.is_none_or(|key| !set_aside.contains(&key.to_owned())) =>
                 {
