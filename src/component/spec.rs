@@ -124,6 +124,7 @@ pub struct Declaration {
     pub parallelism: Parallelism,
     pub is_rewindable: bool,
     pub is_bounded: bool,
+    pub may_idle: bool,
     pub uses_time: bool,
     pub emits_updates: bool,
     pub allows_combiner: bool,
@@ -249,6 +250,12 @@ impl<'a> Spec<'a> {
     /// Promises that the spout comes to an end. It then never counts as idle.
     pub fn bounded(&mut self) -> &mut Self {
         self.declared.is_bounded = true;
+        self
+    }
+
+    /// Lets a bounded spout count as idle all the same, because it may wait long for its input.
+    pub fn may_idle(&mut self) -> &mut Self {
+        self.declared.may_idle = true;
         self
     }
 

@@ -33,7 +33,7 @@ pub struct Stdin {
 
 pub fn build(config: Config, spec: &mut Spec<'_>) -> Option<Stdin> {
     // It claims to rewind so that it needs no tuple trees, which could not bring lost input back either.
-    spec.rewindable().bounded().parallelism(Parallelism::OnlyOne);
+    spec.rewindable().bounded().may_idle().parallelism(Parallelism::OnlyOne);
     spec.gives_only(Guarantee::AtMostOnce, "standard input cannot be read again after a crash");
     config.text.check(spec);
     let sample = || Err("standard input is not read until the topology runs".to_owned());

@@ -31,9 +31,10 @@ fn millis(duration: Duration) -> i64 {
 }
 
 impl SpoutClock {
-    pub fn new(event_time: Option<&EventTime>, is_bounded: bool, latest: i64) -> Self {
+    pub fn new(event_time: Option<&EventTime>, never_idles: bool, latest: i64) -> Self {
         Self {
-            event_time: event_time.map(|it| (millis(it.max_delay), (!is_bounded).then_some(it.idle_timeout))),
+            event_time: event_time
+                .map(|it| (millis(it.max_delay), (!never_idles).then_some(it.idle_timeout))),
             partitions: HashMap::new(),
             by_time: BTreeSet::new(),
             current: ONLY_PARTITION,

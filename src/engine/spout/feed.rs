@@ -72,7 +72,11 @@ impl Feed {
         Ok(Self {
             has_ended: ended.reduce(|a, b| a && b).unwrap_or(false),
             is_closed: false,
-            clock: SpoutClock::new(node.def.event_time.as_ref(), node.declared.is_bounded, latest),
+            clock: SpoutClock::new(
+                node.def.event_time.as_ref(),
+                node.declared.is_bounded && !node.declared.may_idle,
+                latest,
+            ),
             event_time: streams.map(|stream| plan.event_time(identity.node, stream)).collect(),
             errors: Emits::new(node.name(), &node.outputs),
             buffer: out.buffer.clone(),
