@@ -101,17 +101,10 @@ impl Window {
         matches!(self.0, Shape::Count(_))
     }
 
-    /// The span around `time` whose tuples all share the same windows, so that a combiner may fold them
-    /// together. Sessions and count windows have none.
-    pub fn pane(self, time: i64) -> Option<Range<i64>> {
-        let Shape::Time(grid) = self.0 else { return None };
-        Some(grid.pane(clamp(time)))
-    }
-
     /// Whether all tumbling or sliding windows that hold `time` have closed. For a session that depends on
     /// the key, so only [`Windows`](super::Windows) can tell.
     #[inline]
-    pub fn is_late(self, time: i64, watermark: i64) -> bool {
+    pub(super) fn is_late(self, time: i64, watermark: i64) -> bool {
         time < watermark && matches!(self.0, Shape::Time(grid) if grid.last_end(clamp(time)) <= watermark)
     }
 }
