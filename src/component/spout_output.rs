@@ -73,6 +73,7 @@ pub struct SpoutOutput {
     /// Tuples and other steps since the engine last reset it.
     pub(crate) emitted: usize,
     pub(crate) room: usize,
+    pub(crate) awaits_checkpoint: bool,
     pub(crate) progress: Option<(u64, u64)>,
     pub(crate) watermarks: Arc<Mutex<HashMap<Partition, i64>>>,
 }
@@ -83,7 +84,15 @@ impl SpoutOutput {
         let default_stream = emits.default_stream;
         let buffer = SpoutBuffer { emits, ids: vec![Vec::new(); streams.len()], events: Vec::new() };
         let buffer = Arc::new(Mutex::new(buffer));
-        Self { buffer, default_stream, emitted: 0, room: 1, progress: None, watermarks: Arc::default() }
+        Self {
+            buffer,
+            default_stream,
+            emitted: 0,
+            room: 1,
+            awaits_checkpoint: false,
+            progress: None,
+            watermarks: Arc::default(),
+        }
     }
 
     /// Emits on the default stream, and asks for no verdict.
@@ -133,6 +142,13 @@ impl SpoutOutput {
     pub fn progress(&mut self, done: u64, total: u64) {
         self.emitted += usize::from(self.progress != Some((done, total)));
         self.progress = Some((done, total));
+    }
+
+    /// States that someone waits for [`Spout::committed`](super::Spout::committed), so that the next checkpoint
+    /// comes early once this task has nothing else to do.
+    #[inline]
+    pub fn await_checkpoint(&mut self) {
+        self.awaits_checkpoint = true;
     }
 
     /// Declares a partition, which holds the watermark back until it has been read from or closed. Declare all

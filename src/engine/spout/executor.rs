@@ -136,7 +136,7 @@ impl SpoutExecutor<'_> {
         if !is_quiet {
             feed.clock.set_quiet(false, Instant::now());
         }
-        if feed.pending.awaits_barrier() && feed.pending.is_drained() {
+        if (feed.pending.awaits_barrier() || self.out.awaits_checkpoint) && feed.pending.is_drained() {
             feed.env.changed(Urgency::Awaited);
         }
         // The rescuer may have taken mail while the spout was being called.
@@ -249,6 +249,7 @@ impl SpoutExecutor<'_> {
             Order::Barrier(checkpoint) => {
                 // A tree that failed is no longer saved, so the spout must know before it gives its position.
                 while self.pass_on_verdicts()? {}
+                self.out.awaits_checkpoint = false;
                 let mut feed = self.feed.lock();
                 let position = || self.identity.persist(&mut feed.env, 0, || self.spout.position());
                 let position = is_rewindable.then(position).transpose()?;
