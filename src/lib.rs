@@ -58,6 +58,7 @@ pub mod tuple;
 pub mod prelude {
     pub use serde::{Deserialize, Serialize};
 
+    pub use crate::builtin::feeder::Feeder;
     pub use crate::component::{
         Added, Bolt, Context, CustomGrouping, Error, Guarantee, Held, Input, Local, Managed, Merge,
         MessageId, Next, Output, ParcelId, Position, Result, Sink, Spec, Spout, SpoutOutput, Staged, State,

@@ -1,11 +1,14 @@
 //! The component types that come with streamd, written on the public component API alone.
 
 mod bolt;
+pub mod dead_letters;
 #[cfg(feature = "sql")]
 mod expr;
 mod format;
 mod sink;
 mod spout;
+
+pub use spout::feeder;
 
 use crate::component::{Registry, Role};
 
@@ -15,6 +18,7 @@ pub fn registry() -> Registry {
     spout::register(&mut registry);
     sink::register(&mut registry);
     registry
+        .bolt(dead_letters::TYPE, |dead_letters::Config {}, _| Some(dead_letters::DeadLetters::default()))
         .bolt("explode", bolt::explode::build)
         .bolt("parse", bolt::parse::build)
         .bolt("split", bolt::split::build)

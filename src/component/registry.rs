@@ -153,9 +153,10 @@ impl Registry {
         self
     }
 
-    /// The names of a role's types.
+    /// The names of a role's types, but for those that only a plan uses.
     pub fn names(&self, role: Role) -> impl Iterator<Item = &str> {
-        self.kinds.keys().filter(move |(of, _)| *of == role).map(|(_, name)| name.as_str())
+        let names = self.kinds.keys().filter(move |(of, _)| *of == role).map(|(_, name)| name.as_str());
+        names.filter(|name| !name.starts_with("__"))
     }
 
     /// The names of the custom groupings.

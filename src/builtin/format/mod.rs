@@ -25,7 +25,7 @@ use serde::{Deserialize, Deserializer, de};
 pub(super) use decoder::{Decoder, ReadKeys, Sample, parse_fields};
 pub(super) use records::{Bookmark, Records, Step};
 pub(super) use scalar::Notation;
-pub(super) use text::{Text, TextKeys};
+pub(super) use text::{Text, TextKeys, readable};
 pub(super) use writer::{WriteKeys, Writer, picked_fields};
 
 use crate::component::Spec;

@@ -10,7 +10,7 @@ use std::sync::Arc;
 use memchr::{memchr, memchr_iter, memrchr};
 
 use super::delimited::{Dialect, Quoting};
-use super::text::NOT_TEXT;
+use super::text::{NOT_TEXT, readable};
 use super::{Decoder, Text, header};
 use crate::component::SpoutOutput;
 use crate::tuple::{Origin, Origins};
@@ -312,11 +312,7 @@ impl Records {
     fn reject(&mut self, span: std::ops::Range<usize>, cause: &str, out: &mut SpoutOutput) -> io::Result<()> {
         let origin = Origin { source: self.name.clone(), position: self.offset + span.start as u64 };
         let line = self.line_at(origin.position)?;
-        let mut record = String::new();
-        for chunk in self.unread()[span].utf8_chunks() {
-            record.push_str(chunk.valid());
-            record.extend(chunk.invalid().escape_ascii().map(char::from));
-        }
+        let record = readable(&self.unread()[span]);
         out.reject(record, Some(&origin), format_args!("line {line}: {cause}"));
         Ok(())
     }

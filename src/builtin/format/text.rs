@@ -20,7 +20,7 @@ const DEFAULT_RECORD_LIMIT: u64 = 16 << 20;
 const RECORD_LIMITS: std::ops::RangeInclusive<u64> = 16..=1 << 30;
 
 /// The keys of the spouts that read bytes.
-#[derive(Debug, Deserialize)]
+#[derive(Debug, Default, Deserialize)]
 pub struct TextKeys {
     encoding: Option<String>,
     max_record_size: Option<Size>,
@@ -81,6 +81,16 @@ impl TextKeys {
             !head.contains(&b'\n') && head[..head.len().saturating_sub(2)].contains(&b'\r');
         Ok((encoding != UTF_8 || ends_lines_with_cr).then_some(Conversion { encoding, ends_lines_with_cr }))
     }
+}
+
+/// A record for its dead letter, with the bytes that are not UTF-8 escaped.
+pub fn readable(record: &[u8]) -> String {
+    let mut text = String::new();
+    for chunk in record.utf8_chunks() {
+        text.push_str(chunk.valid());
+        text.extend(chunk.invalid().escape_ascii().map(char::from));
+    }
+    text
 }
 
 pub enum Text {
