@@ -65,6 +65,7 @@ fn a_missing_column_stops_the_run_and_a_missing_header_can_be_declared() {
     let expected = json!([{"id": 1, "name": "a\tb"}]);
     assert_eq!(rows("a.csv", "1,a\tb\n", "fields = ['id:int', 'name']\nheader = false"), expected);
     assert_eq!(rows("a.tsv", "1\ta\\tb\n", "fields = ['id:int', 'name']"), expected);
+    assert_eq!(rows("a.tsv", "id;name\n1;a\tb\n", "fields = ['id:int', 'name']"), expected);
     assert_eq!(rows("a.tsv", "name\tid\na\\tb\t1\n", "fields = ['id:int', 'name']"), expected);
 }
 

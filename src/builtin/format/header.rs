@@ -181,14 +181,9 @@ fn describe_missing(fields: &Fields, names: &[String]) -> String {
 
 /// The dialects to try, the usual one first.
 pub fn dialects(is_csv: bool, delimiter: Option<u8>, has_escapes: bool) -> Vec<Dialect> {
-    let quoted = |delimiter| Dialect { delimiter, quoting: Quoting::Quotes };
-    match delimiter {
-        Some(delimiter) if is_csv => vec![quoted(delimiter)],
-        None if is_csv => b",;\t|".map(quoted).to_vec(),
-        _ => {
-            let delimiter = delimiter.unwrap_or(b'\t');
-            let quoting = if has_escapes { Quoting::Backslashes } else { Quoting::None };
-            vec![Dialect { delimiter, quoting }, quoted(delimiter)]
-        }
-    }
+    let quoting = if has_escapes { Quoting::Backslashes } else { Quoting::None };
+    let unquoted = (!is_csv).then_some(Dialect { delimiter: delimiter.unwrap_or(b'\t'), quoting });
+    let delimiters = delimiter.as_ref().map_or(&b",;\t|"[..], std::slice::from_ref);
+    let quoted = delimiters.iter().map(|&delimiter| Dialect { delimiter, quoting: Quoting::Quotes });
+    unquoted.into_iter().chain(quoted).collect()
 }

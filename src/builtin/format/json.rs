@@ -116,8 +116,10 @@ pub fn keys(record: &str) -> Vec<String> {
 pub fn describe_fault(record: &str) -> String {
     match serde_json::from_str::<Value>(record) {
         Ok(Value::Map(_)) => format!("the JSON is nested more than {MAX_DEPTH} deep"),
-        Ok(_) => "not a JSON object; the format `jsonl` takes one object on each line".to_owned(),
-        Err(error) => format!("not valid JSON: {}", error.to_string().replace("line 1 column", "column")),
+        Err(error) if !matches!(record.trim(), "[" | "{") => {
+            format!("not valid JSON: {}", error.to_string().replace("line 1 column", "column"))
+        }
+        _ => "not a JSON object; the format `jsonl` takes one whole object on each line".to_owned(),
     }
 }
 

@@ -101,10 +101,11 @@ impl Notation {
 
     /// The same number with a decimal point, an ASCII sign and no grouping.
     fn plain(&self, text: &str, ty: Type) -> Result<String, Hint> {
-        let (sign, digits) = match text.strip_prefix(['-', '−']) {
-            Some(digits) => ("-", digits),
-            None => ("", text.strip_prefix('+').unwrap_or(text)),
-        };
+        let text: String = text.chars().map(ascii_form).collect();
+        let negated = (text.strip_prefix('-').or(text.strip_suffix('-')))
+            .or_else(|| text.strip_prefix('(')?.strip_suffix(')'));
+        let (sign, digits) =
+            negated.map_or(("", text.strip_prefix('+').unwrap_or(&text)), |digits| ("-", digits));
         let mark = match self.decimal_mark {
             Some(DecimalMark::Point) => '.',
             Some(DecimalMark::Comma) => ',',
@@ -136,6 +137,15 @@ impl Notation {
             ',' if ty == Type::Int && !self.doubts_points => Ok('.'),
             _ => Err(AMBIGUOUS),
         }
+    }
+}
+
+/// Replaces the typographic minus, and the full-width forms of East Asian text.
+fn ascii_form(sign: char) -> char {
+    match sign {
+        '−' => '-',
+        '！'..='～' => char::from((u32::from(sign) - u32::from('！')) as u8 + b'!'),
+        _ => sign,
     }
 }
 
@@ -205,7 +215,11 @@ mod tests {
                 "1234567",
                 &[" 1234567 ", "+1234567", "1,234,567", "1.234.567", "1 234 567", "12,34,567"],
             ),
-            ("int", "-1200", &["−1200", "-1200.0", "-1.2E+03", "-1,200", "-01200"]),
+            (
+                "int",
+                "-1200",
+                &["−1200", "-1200.0", "-1.2E+03", "-1,200", "-01200", "(1,200)", "1200-", "－１２００"],
+            ),
             ("int", "9223372036854775807", &["9223372036854775807"]),
             ("int", "", &["", " ", "NULL"]),
             ("float", "1234.5", &["1234.5", "1,234.5", "1.234,5", "1234,500", "1'234.50", "1.2345e3"]),
