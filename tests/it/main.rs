@@ -1,7 +1,9 @@
 //! Tests that drive the built binary. They are modules of one program, so that it is linked only once.
 
+mod aggregates;
 mod api;
 mod examples;
+mod expressions;
 mod files;
 mod formats;
 mod joins;
