@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
-use super::{DEFAULT_STREAM, Error, HeldId, Stream, TaskId, list_of};
+use super::{DEFAULT_STREAM, Error, FIRST_TICKET, Forecast, HeldId, NO_TARGET, Stream, TaskId, list_of};
 use crate::tuple::{Batch, BatchBuilder, Column, EmitError, NO_ROW, Origin, ToValue, Type, Value, Values};
 
 /// A stream as the plan wired it.
@@ -33,7 +33,7 @@ pub(crate) enum Anchors {
 pub(crate) struct Piece {
     pub batch: Batch,
     pub anchors: Anchors,
-    /// One for each row of a direct stream.
+    /// One for each row, if any has a task or a ticket.
     pub targets: Vec<TaskId>,
     /// One for each row that was emitted without an input at hand. With one, the least times of the first rows.
     pub times: Vec<i64>,
@@ -63,6 +63,9 @@ struct Buffer {
 impl Buffer {
     fn seal(&mut self) {
         if !self.builder.is_empty() {
+            if !self.targets.is_empty() {
+                self.targets.resize(self.anchors.len(), NO_TARGET);
+            }
             let room = Vec::with_capacity(self.anchors.len());
             self.pieces.push(Piece {
                 batch: self.builder.finish(),
@@ -111,6 +114,8 @@ pub(crate) struct Emits {
     call: u64,
     /// The first misuse since `begin`, which fails the call.
     pub fault: Option<Error>,
+    /// Without it, nobody receives anything.
+    pub forecast: Option<Forecast>,
 }
 
 impl Emits {
@@ -133,6 +138,7 @@ impl Emits {
             default_stream: default_stream.unwrap_or(Self::NO_STREAM),
             call: 1,
             fault: None,
+            forecast: None,
         }
     }
 
@@ -214,7 +220,9 @@ impl Emits {
             self.undeclared(DEFAULT_STREAM);
             return 0;
         };
-        if buffer.wiring.is_direct != target.is_some() && buffer.wiring.is_subscribed {
+        if buffer.wiring.is_direct != target.is_some_and(|it| it < FIRST_TICKET)
+            && buffer.wiring.is_subscribed
+        {
             self.wrong_directness(stream);
             return 0;
         }
@@ -225,6 +233,7 @@ impl Emits {
         }
         buffer.anchors.push(anchor);
         if let Some(target) = target {
+            buffer.targets.resize(buffer.anchors.len() - 1, NO_TARGET);
             buffer.targets.push(target);
         }
         if let Some(time) = time {
@@ -232,6 +241,29 @@ impl Emits {
             buffer.times.push(time);
         }
         buffer.anchors.len()
+    }
+
+    /// Settles the route of a tuple that is about to be pushed: gives it a ticket unless it has a task, and
+    /// returns its receivers.
+    pub(super) fn route(
+        &mut self,
+        stream: usize,
+        values: impl Values,
+        target: &mut Option<TaskId>,
+    ) -> Vec<TaskId> {
+        let wiring = self.buffers.get(stream).map(|buffer| &buffer.wiring);
+        let (Some(wiring), Some(forecast), None) =
+            (wiring.filter(|it| it.is_subscribed), &mut self.forecast, *target)
+        else {
+            return target.iter().copied().collect();
+        };
+        let mut tuple = BatchBuilder::new(&wiring.stream.fields);
+        if tuple.push(values).is_err() {
+            return Vec::new();
+        }
+        let (ticket, receivers) = forecast.route(stream, &tuple.finish());
+        *target = Some(ticket);
+        receivers
     }
 
     /// Appends whole columns, after giving each its field's type.

@@ -8,6 +8,7 @@ mod context;
 mod emits;
 mod error;
 mod expression;
+mod forecast;
 mod grouping;
 mod held;
 mod input;
@@ -29,6 +30,7 @@ pub use context::{ComponentInfo, Context, Services, Subscription, TaskId, Topolo
 pub(crate) use emits::{AnchoredEmit, Anchors, Emits, OutStream, Piece};
 pub use error::{Error, ErrorKind, Result};
 pub use expression::{Evaluated, Expression, ExpressionCompiler};
+pub(crate) use forecast::{FIRST_TICKET, Forecast, NO_TARGET};
 pub use grouping::{CustomGrouping, Grouping};
 pub use held::Held;
 pub(crate) use held::{HeldId, Settlements};

@@ -207,6 +207,15 @@ impl Emit<'_, '_> {
         }
     }
 
+    /// Emits one tuple, and returns the tasks that get it, as Storm's `emit` does. This is far slower than
+    /// [`emit`](Self::emit), and shuffles such tuples in turn and not by load. A custom grouping is asked through
+    /// a second instance, so its answer holds only if it depends on nothing but the tuple.
+    pub fn emit_routed(mut self, values: impl Values) -> Vec<TaskId> {
+        let receivers = self.out.emits.route(self.stream, &values, &mut self.target);
+        self.emit(values);
+        receivers
+    }
+
     /// Emits one tuple for each of the input's, anchored to it. Only within `execute_batch`.
     pub fn map(self, input: &Batch, columns: Vec<Column>) {
         self.out.emits.push_batch(self.stream, Batch::new(columns, input.len()), Anchors::Same, None);

@@ -221,6 +221,13 @@ impl SpoutEmit<'_> {
         }
     }
 
+    /// Emits one tuple, and returns the tasks that get it. See [`Emit::emit_routed`](super::Emit::emit_routed).
+    pub fn emit_routed(mut self, values: impl Values) -> Vec<TaskId> {
+        let receivers = self.out.buffer.lock().emits.route(self.stream, &values, &mut self.target);
+        self.emit(values);
+        receivers
+    }
+
     /// Emits whole columns, without message ids, and ends the engine's round of `next_tuple` calls.
     pub fn batch(self, mut batch: Batch, origins: Option<Origins>) {
         assert!(

@@ -54,10 +54,9 @@ pub fn wire(hub: &Hub) -> Wiring {
             plan.edges.iter().filter(|it| it.to == edge.to).map(|it| plan.nodes[it.from].parallelism).sum();
         let most_bytes = (INBOX_BYTES / senders).max(LEAST_CHANNEL_BYTES);
         let (first_sender, first_receiver) = (plan.executor_of(edge.from, 0), plan.executor_of(edge.to, 0));
-        let workers = |first, node: usize| &hub.placement[first..first + plan.nodes[node].parallelism];
-        for (sender, receiver) in
-            pairs(edge, workers(first_sender, edge.from), workers(first_receiver, edge.to))
-        {
+        let pairs = (0..plan.nodes[edge.from].parallelism)
+            .flat_map(|sender| receivers_of(hub, edge, sender).into_iter().map(move |it| (sender, it)));
+        for (sender, receiver) in pairs {
             let (from, to) = (first_sender + sender, first_receiver + receiver);
             let channel = match hub.mailboxes.get(&to) {
                 Some(mailbox) => Channel::new(
@@ -91,18 +90,17 @@ pub fn wire(hub: &Hub) -> Wiring {
     wiring
 }
 
-/// The pairs of tasks that an edge joins, given the worker of each, by sender and then by receiver.
+/// The tasks that one sender reaches on an edge, by index.
 ///
-/// Every receiver is in one at least, since barriers and the end of input must reach it.
-fn pairs(edge: &Edge, senders: &[usize], receivers: &[usize]) -> Vec<(usize, usize)> {
-    let is_local = matches!(edge.route, Route::Nearby | Route::Grouped(Grouping::LocalOrShuffle, _));
-    let starves_nobody = receivers.iter().all(|worker| senders.contains(worker));
-    let mut pairs = Vec::new();
-    for (sender, worker) in senders.iter().enumerate() {
-        let stays = is_local && starves_nobody && receivers.contains(worker);
-        pairs.extend(
-            (0..receivers.len()).filter(|&it| !stays || receivers[it] == *worker).map(|it| (sender, it)),
-        );
+/// Every receiver is reached by one sender at least, since barriers and the end of input must get there.
+pub fn receivers_of(hub: &Hub, edge: &Edge, sender: usize) -> Vec<usize> {
+    if edge.route == Route::Chained {
+        return vec![sender];
     }
-    pairs
+    let workers = |node| &hub.placement[hub.plan.executor_of(node, 0)..][..hub.plan.nodes[node].parallelism];
+    let (senders, receivers) = (workers(edge.from), workers(edge.to));
+    let stays = matches!(edge.route, Route::Nearby | Route::Grouped(Grouping::LocalOrShuffle, _))
+        && receivers.contains(&senders[sender])
+        && receivers.iter().all(|worker| senders.contains(worker));
+    (0..receivers.len()).filter(|&it| !stays || receivers[it] == senders[sender]).collect()
 }

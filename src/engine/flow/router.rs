@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use super::{Channel, Message};
-use crate::component::{CustomGrouping, Grouping, Input, Source, TaskId};
+use crate::component::{CustomGrouping, FIRST_TICKET, Grouping, Input, Source, TaskId};
 use crate::engine::env::{Env, Halt, Step, guarded};
 use crate::topology::{Edge, Plan, Route};
-use crate::tuple::{Batch, Keys, task_of_group};
+use crate::tuple::{Batch, KeyRef, Keys, task_of_group};
 
 /// A batch is cut to this many turns of its receiver's pace.
 const TURNS_AT_ONCE: usize = 4;
@@ -21,6 +21,18 @@ enum Rule {
     /// With the id of the first task.
     Direct(TaskId),
     Custom(Box<dyn CustomGrouping>, Source, TaskId),
+}
+
+/// Which of so many choices a row's target makes, if it is a ticket.
+pub(super) fn pinned(target: TaskId, choices: usize) -> Option<usize> {
+    target.checked_sub(FIRST_TICKET).map(|turn| turn as usize % choices)
+}
+
+/// The two tasks that share a key under the partial-key grouping.
+#[inline]
+pub(super) fn first_and_second(key: KeyRef<'_>, tasks: usize) -> [usize; 2] {
+    let first = task_of_group(key.group(), tasks);
+    [first, (first + 1 + key.hash() as u32 as usize % (tasks - 1)) % tasks]
 }
 
 pub struct Router {
@@ -68,12 +80,17 @@ impl Router {
         self.channels.iter().for_each(|channel| channel.push(message.clone()));
     }
 
-    /// Waits while receivers have no room. `targets` names each row's task on a direct stream.
+    /// Waits while receivers have no room. `targets` has each row's task or ticket, if any has one.
     pub fn send(&mut self, batch: &Batch, targets: &[TaskId], env: &mut Env) -> Step {
         let tasks = self.channels.len();
         let Self { keys, rows, .. } = self;
         match &mut self.rule {
-            Rule::ByLoad => return self.deal(batch, env),
+            Rule::ByLoad if targets.is_empty() => return self.deal(batch, env),
+            Rule::ByLoad => {
+                for (row, &target) in (0..).zip(targets) {
+                    rows[pinned(target, tasks).unwrap_or((self.turn + row as usize) % tasks)].push(row);
+                }
+            }
             Rule::All => return (0..tasks).try_for_each(|task| self.send_to(task, batch, env)),
             Rule::First => return self.send_to(0, batch, env),
             Rule::Fields(key) => {
@@ -85,9 +102,9 @@ impl Router {
             Rule::PartialKey(key, sent) => {
                 keys.fill(batch, key);
                 for (row, key) in (0..).zip(keys.iter()) {
-                    let first = task_of_group(key.group(), tasks);
-                    let second = (first + 1 + key.hash() as u32 as usize % (tasks - 1)) % tasks;
-                    let task = if sent[second] < sent[first] { second } else { first };
+                    let pair = first_and_second(key, tasks);
+                    let pin = targets.get(row as usize).and_then(|&target| pinned(target, pair.len()));
+                    let task = pair[pin.unwrap_or(usize::from(sent[pair[1]] < sent[pair[0]]))];
                     sent[task] += 1;
                     rows[task].push(row);
                 }

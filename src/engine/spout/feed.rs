@@ -14,7 +14,7 @@ use crate::component::{
 };
 use crate::engine::checkpoint::{SavedRows, Taken, TaskSnapshot};
 use crate::engine::env::{Env, Step, sooner};
-use crate::engine::flow::{Pace, Watermark};
+use crate::engine::flow::{Pace, Watermark, forecast};
 use crate::engine::notes::{Mail, Order, Urgency};
 use crate::engine::task::{Identity, Outlet};
 use crate::engine::trees::Tracker;
@@ -43,6 +43,7 @@ pub struct Feed {
 impl Feed {
     pub fn new(identity: Identity, outlet: Outlet, env: Env, out: &SpoutOutput) -> Step<Self> {
         let (plan, node, restored) = (&identity.plan, identity.node(), Identity::restored(&env));
+        out.buffer.lock().emits.forecast = Some(forecast(env.hub.clone(), identity.node, identity.index));
         let deferral = match plan.guarantee() {
             _ if !env.hub.is_checkpointed() => Deferral::None,
             Guarantee::AtMostOnce => Deferral::None,

@@ -23,7 +23,7 @@ pub struct Rows {
     pub batch: Batch,
     /// Empty if no row has one.
     pub ids: Vec<Option<MessageId>>,
-    /// Empty unless the stream is direct.
+    /// Empty if no row has a task or a ticket.
     pub targets: Vec<TaskId>,
     pub failures: u32,
 }

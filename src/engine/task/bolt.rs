@@ -15,7 +15,7 @@ use crate::component::{
 };
 use crate::engine::checkpoint::{Layers, Restored, SavedRows, StateDelta, Taken, TaskSnapshot};
 use crate::engine::env::{Env, Step, back_off, sooner};
-use crate::engine::flow::{Pace, Watermark};
+use crate::engine::flow::{Pace, Watermark, forecast};
 use crate::engine::notes::Urgency;
 use crate::topology::NodeKind;
 use crate::tuple::{Batch, Key, Keys, Timestamp, Value, groups_of_task};
@@ -47,8 +47,10 @@ pub struct BoltTask {
 
 impl BoltTask {
     pub fn new(identity: Identity, bolt: Box<dyn Bolt>, outlet: Outlet, env: &Env) -> Self {
+        let mut emits = Emits::new(identity.node().name(), &identity.node().outputs);
+        emits.forecast = Some(forecast(env.hub.clone(), identity.node, identity.index));
         Self {
-            emits: Emits::new(identity.node().name(), &identity.node().outputs),
+            emits,
             settlements: Settlements::new(env.waker.clone()),
             holds: Holds::default(),
             keys: Keys::default(),

@@ -13,7 +13,8 @@ use super::bolt::BoltTask;
 use super::holds::{Settled, Unfinished};
 use super::outlet::Outlet;
 use crate::component::{
-    AnchoredEmit, Anchors, Bolt, Emits, Error, ErrorKind, Guarantee, HeldId, Input, Output, Piece, Result,
+    AnchoredEmit, Anchors, Bolt, Emits, Error, ErrorKind, Guarantee, HeldId, Input, NO_TARGET, Output, Piece,
+    Result,
 };
 use crate::engine::env::{Env, Step, back_off, guarded};
 use crate::engine::notes::Urgency;
@@ -244,6 +245,7 @@ impl BoltTask {
                     (0..anchors.len() as u32).partition(|&at| held.contains_key(&anchors[at as usize]));
                 for at in waiting.into_iter().map(|at| at as usize) {
                     let (values, target) = (piece.batch.row(at).to_values(), piece.targets.get(at).copied());
+                    let target = target.filter(|&target| target != NO_TARGET);
                     self.holds.anchor(
                         AnchoredEmit { stream, values, target, anchors: [held[&anchors[at]]].into() },
                         true,
