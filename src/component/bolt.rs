@@ -64,6 +64,12 @@ pub trait Bolt: Send + 'static {
         Ok(())
     }
 
+    /// How many more tuples it takes now. At zero its input waits, while ticks, wake-ups and retries go on: a
+    /// bolt that hands tuples to something slow pushes back this way without blocking.
+    fn room(&self) -> usize {
+        usize::MAX
+    }
+
     /// Runs once every `tick` period. If it fails, it is undone and the error is logged.
     fn tick(&mut self, out: &mut Output<'_>) -> Result {
         Ok(())

@@ -79,6 +79,7 @@ pub struct Context {
     pub(crate) component: usize,
     pub(crate) index: usize,
     pub(crate) parallelism: usize,
+    pub(crate) run: u64,
     pub(crate) is_checkpointed: bool,
     pub(crate) positions: Arc<[Position]>,
     pub(crate) waker: Waker,
@@ -122,6 +123,11 @@ impl Context {
     /// A key of the topology's or the component's `config`.
     pub fn config(&self, key: &str) -> Option<&Value> {
         self.component().config.get(key)
+    }
+
+    /// Tells this run of the topology from others of the same name. It changes only with a fresh start.
+    pub fn run_id(&self) -> u64 {
+        self.run
     }
 
     /// Whether checkpoints are taken. If not, nothing is ever restored, and sinks write straight through.

@@ -129,6 +129,8 @@ pub struct Declaration {
     pub emits_updates: bool,
     pub allows_combiner: bool,
     pub weakness: Option<(Guarantee, String)>,
+    pub unrepeatable: Option<String>,
+    pub times_own_holds: bool,
     pub state_shape: String,
     pub reads: Vec<PathBuf>,
     pub writes: Vec<PathBuf>,
@@ -285,6 +287,19 @@ impl<'a> Spec<'a> {
     /// Admits that the component gives no more than `guarantee`, and why. `streamd check` shows it.
     pub fn gives_only(&mut self, guarantee: Guarantee, reason: &str) -> &mut Self {
         self.declared.weakness = Some((guarantee, reason.to_owned()));
+        self
+    }
+
+    /// Rules out exactly-once for the whole topology, because the bolt keeps state or has effects that a
+    /// rollback cannot undo. `remedy` tells someone who asks for exactly-once how to get it.
+    pub fn unrepeatable(&mut self, remedy: &str) -> &mut Self {
+        self.declared.unrepeatable = Some(remedy.to_owned());
+        self
+    }
+
+    /// Promises to settle every [`Held`](super::Held) tuple in time, so `message_timeout` fails none of them.
+    pub fn times_own_holds(&mut self) -> &mut Self {
+        self.declared.times_own_holds = true;
         self
     }
 

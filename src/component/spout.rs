@@ -139,8 +139,7 @@ pub trait Spout: Send + 'static {
         }
     }
 
-    /// Calls `ack` for each id that `ids` gives: one virtual call for the lot.
-    #[doc(hidden)]
+    /// Calls `ack` for each id that `ids` gives. A spout that passes acks on can take them all at once here.
     fn ack_all(&mut self, ids: &mut std::slice::Iter<'_, MessageId>, out: &mut SpoutOutput) -> Result {
         ids.try_for_each(|&id| self.ack(id, out))
     }

@@ -70,14 +70,18 @@ pub fn check_definition(topology: &Topology, problems: &mut Vec<Problem>) -> boo
 
 /// The stated guarantee, or else the strongest possible.
 pub fn guarantee(topology: &Topology, nodes: &[Node], problems: &mut Vec<Problem>) -> Guarantee {
-    let obstacle = nodes.iter().find(|node| node.kind == NodeKind::Spout && !node.declared.is_rewindable);
-    if let (Some(Guarantee::ExactlyOnce), Some(spout)) = (topology.options.guarantee, obstacle) {
-        problems
-            .push_mut(Problem::new(
-                "guarantee",
-                format!("exactly-once needs spouts that can rewind, and `{}` cannot", spout.name()),
-            ))
-            .help("use \"at-least-once\"");
+    let obstacle = nodes.iter().find_map(|node| match &node.declared.unrepeatable {
+        Some(remedy) => Some((
+            format!("exactly-once needs bolts that a rollback can undo, and `{}` is not one", node.name()),
+            format!("{remedy}; otherwise use \"at-least-once\""),
+        )),
+        None => (node.kind == NodeKind::Spout && !node.declared.is_rewindable).then(|| {
+            let message = format!("exactly-once needs spouts that can rewind, and `{}` cannot", node.name());
+            (message, "use \"at-least-once\"".to_owned())
+        }),
+    });
+    if let (Some(Guarantee::ExactlyOnce), Some((message, help))) = (topology.options.guarantee, &obstacle) {
+        problems.push_mut(Problem::new("guarantee", message)).help(help);
     }
     topology.options.guarantee.unwrap_or(obstacle.map_or(Guarantee::ExactlyOnce, |_| Guarantee::AtLeastOnce))
 }

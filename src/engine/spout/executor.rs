@@ -35,6 +35,7 @@ pub fn run_spout(
         is_wanted,
         is_active: false,
         is_throttled: false,
+        stopping_since: None,
         due: Due::At(Instant::now()),
         failures: 0,
         outages: 0,
@@ -86,6 +87,8 @@ struct SpoutExecutor<'a> {
     is_wanted: bool,
     is_active: bool,
     is_throttled: bool,
+    /// When a stop was ordered.
+    stopping_since: Option<Instant>,
     due: Due,
     failures: u32,
     outages: u32,
@@ -216,10 +219,18 @@ impl SpoutExecutor<'_> {
 
     /// Tells whether there were any.
     fn pass_on_verdicts(&mut self) -> Step<bool> {
-        let (acked, failed) = {
+        let (acked, mut failed) = {
             let verdicts = &mut self.feed.lock().pending.verdicts;
             (mem::take(&mut verdicts.acked), mem::take(&mut verdicts.failed))
         };
+        // A spout that emits again whatever fails would keep a stop waiting for ever on a tuple that never works.
+        let patience = self.identity.plan.topology.options.message_timeout;
+        let is_overdue = !failed.is_empty() && self.stopping_since.is_some_and(|it| it.elapsed() > patience);
+        if is_overdue && !self.identity.node().declared.is_rewindable {
+            let name = self.identity.node().name();
+            tracing::warn!("`{name}` stops with {} of its tuples still failing", failed.len());
+            failed.clear();
+        }
         self.identity.debug(|log| {
             acked.iter().for_each(|id| log(format_args!("ack of message {id}")));
             failed.iter().for_each(|id| log(format_args!("fail of message {id}")));
@@ -269,7 +280,8 @@ impl SpoutExecutor<'_> {
             Order::Throttle(is_throttled) => self.is_throttled = is_throttled,
             Order::Activate(is_wanted) => self.is_wanted = is_wanted,
             Order::Stop { can_resume } if self.phase == Phase::Running => {
-                self.phase = Phase::Stopping { can_resume }
+                self.phase = Phase::Stopping { can_resume };
+                self.stopping_since = Some(Instant::now());
             }
             Order::Stop { .. } => {}
             Order::Shutdown { .. } => return Ok(false),

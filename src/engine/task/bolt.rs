@@ -3,7 +3,7 @@
 //! What happens to a single call and its tuples is in [`super::execute`].
 
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
@@ -11,7 +11,7 @@ use super::execute::Call;
 use super::holds::{Holds, Unfinished};
 use super::{Identity, Outlet, Sender, Survivors, Task};
 use crate::component::{
-    Bolt, Emits, Error, ErrorKind, Guarantee, Instance, Output, Result, Settlements, Stage,
+    Bolt, Emits, Error, ErrorKind, Guarantee, HeldId, Instance, Output, Result, Settlements, Stage,
 };
 use crate::engine::checkpoint::{Layers, Restored, SavedRows, StateDelta, Taken, TaskSnapshot};
 use crate::engine::env::{Env, Step, back_off, sooner};
@@ -231,6 +231,23 @@ impl BoltTask {
         Ok(())
     }
 
+    /// Works without input until the bolt takes more, and tells how much.
+    fn wait_for_room(&mut self, env: &mut Env) -> Step<usize> {
+        while self.bolt.room() == 0 {
+            let deadline = self.service(env)?;
+            if self.bolt.room() == 0 {
+                env.wait(deadline)?;
+            }
+        }
+        Ok(self.bolt.room())
+    }
+
+    /// The held tuple that is the next to time out, and when.
+    fn next_expiry(&self, timeout: Duration) -> Option<(HeldId, Instant)> {
+        let oldest = self.holds.oldest_held().filter(|_| !self.identity.node().declared.times_own_holds);
+        oldest.map(|(id, since)| (id, since + timeout))
+    }
+
     fn note_changes(&mut self, env: &mut Env) {
         if env.hub.is_checkpointed() && self.bolt.state().is_some_and(|state| state.is_changed()) {
             env.changed(Urgency::Routine);
@@ -266,7 +283,7 @@ impl Task for BoltTask {
         let mut start = 0;
         while start < batch.len() {
             self.drain_to(MOST_UNFINISHED, env)?;
-            let len = self.pace.rows().min(batch.len() - start);
+            let len = self.wait_for_room(env)?.min(self.pace.rows()).min(batch.len() - start);
             self.execute(batch.slice(start, len), sender, 0, env)?;
             start += len;
             env.check()?;
@@ -301,7 +318,7 @@ impl Task for BoltTask {
             self.flush(env)?;
         }
         self.settle(env)?;
-        while let Some((id, _)) = self.holds.oldest_held().filter(|(_, since)| *since + timeout <= now) {
+        while let Some((id, _)) = self.next_expiry(timeout).filter(|(_, due)| *due <= now) {
             let cause = format!(
                 "it was held for longer than `message_timeout` ({})",
                 humantime::format_duration(timeout)
@@ -314,10 +331,12 @@ impl Task for BoltTask {
         }
         self.catch_up(env)?;
         self.note_changes(env);
-        let expiry = self.holds.oldest_held().map(|(_, since)| since + timeout);
+        let expiry = self.next_expiry(timeout).map(|(_, due)| due);
         let own =
             [self.tick_due, self.flush_due.filter(|_| !awaits_barrier), expiry, self.holds.next_retry()];
-        Ok(own.into_iter().fold(self.outlet.service(env)?, sooner))
+        let deadline = own.into_iter().fold(self.outlet.service(env)?, sooner);
+        // A task further down the chain may have waited meanwhile, and used up this one's wake-up.
+        Ok(if self.identity.waker.is_woken() { Some(now) } else { deadline })
     }
 
     fn barrier(&mut self, checkpoint: u64, taken: &mut Vec<Taken>, env: &mut Env) -> Step {

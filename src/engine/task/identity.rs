@@ -69,6 +69,7 @@ impl Identity {
             component: self.node().component,
             index: self.index,
             parallelism: self.node().parallelism,
+            run: env.hub.run,
             is_checkpointed: env.hub.is_checkpointed(),
             positions: Self::restored(env)
                 .map(|restored| restored.positions(self.node()))

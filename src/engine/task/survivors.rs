@@ -25,6 +25,10 @@ impl TaskWaker {
         *self.executor.lock() = executor.clone();
     }
 
+    pub fn is_woken(&self) -> bool {
+        self.is_woken.load(Ordering::SeqCst)
+    }
+
     /// Whether it was woken since this was last asked.
     pub fn take(&self) -> bool {
         self.is_woken.swap(false, Ordering::SeqCst)
