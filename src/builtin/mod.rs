@@ -5,6 +5,7 @@ pub mod dead_letters;
 #[cfg(feature = "sql")]
 mod expr;
 mod format;
+mod shell;
 mod sink;
 mod spout;
 
@@ -17,6 +18,7 @@ pub fn registry() -> Registry {
     let mut registry = Registry::default();
     spout::register(&mut registry);
     sink::register(&mut registry);
+    shell::register(&mut registry);
     registry
         .bolt(dead_letters::TYPE, |dead_letters::Config {}, _| Some(dead_letters::DeadLetters::default()))
         .bolt("explode", bolt::explode::build)

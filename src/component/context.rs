@@ -53,6 +53,8 @@ pub struct TopologyInfo {
     pub guarantee: Guarantee,
     /// How long a tuple tree, or a held tuple, may stay open.
     pub message_timeout: Duration,
+    /// The limit on each spout task's open trees, if one is stated.
+    pub max_spout_pending: Option<usize>,
     /// Whether every emit, ack and fail is logged.
     pub debug: bool,
     /// Spouts and bolts.
@@ -80,6 +82,7 @@ pub struct Context {
     pub(crate) index: usize,
     pub(crate) parallelism: usize,
     pub(crate) run: u64,
+    pub(crate) workers: usize,
     pub(crate) is_checkpointed: bool,
     pub(crate) positions: Arc<[Position]>,
     pub(crate) waker: Waker,
@@ -128,6 +131,11 @@ impl Context {
     /// Tells this run of the topology from others of the same name. It changes only with a fresh start.
     pub fn run_id(&self) -> u64 {
         self.run
+    }
+
+    /// The number of the topology's worker processes.
+    pub fn workers(&self) -> usize {
+        self.workers
     }
 
     /// Whether checkpoints are taken. If not, nothing is ever restored, and sinks write straight through.

@@ -320,6 +320,7 @@ fn describe(topology: &Topology, guarantee: Guarantee, nodes: &mut [Node], edges
         name,
         guarantee,
         message_timeout: options.message_timeout,
+        max_spout_pending: options.max_spout_pending,
         debug: options.debug,
         components,
     }

@@ -106,6 +106,13 @@ impl Json {
     }
 }
 
+/// The value that is all of `text`, with every digit of its numbers.
+pub fn parse_json(text: &str) -> Option<Value> {
+    let mut scanner = Scanner { text, at: 0 };
+    scanner.skip(0)?;
+    scanner.peek().is_none().then(|| Scanner { text, at: 0 }.value())?
+}
+
 /// The keys of a record, in order; none if it is no JSON object.
 pub fn keys(record: &str) -> Vec<String> {
     let object = serde_json::from_str::<serde_json::Map<_, _>>(record);

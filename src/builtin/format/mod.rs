@@ -23,6 +23,7 @@ use std::path::Path;
 use serde::{Deserialize, Deserializer, de};
 
 pub(super) use decoder::{Decoder, ReadKeys, Sample, parse_fields};
+pub(super) use json::parse_json;
 pub(super) use records::{Bookmark, Records, Step};
 pub(super) use scalar::Notation;
 pub(super) use text::{Text, TextKeys, readable};

@@ -34,7 +34,7 @@ const AMBIGUOUS: Hint = r#": it has two readings; set `decimal_mark = "."` or `d
 
 impl Notation {
     /// For numbers in a format that itself says how they are written.
-    pub(super) const PLAIN: Self =
+    pub const PLAIN: Self =
         Self { decimal_mark: Some(DecimalMark::Point), date_order: None, doubts_points: false };
 
     /// Appends the value that `text` spells to a column of type `ty`.

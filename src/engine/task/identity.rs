@@ -70,6 +70,7 @@ impl Identity {
             index: self.index,
             parallelism: self.node().parallelism,
             run: env.hub.run,
+            workers: env.hub.workers,
             is_checkpointed: env.hub.is_checkpointed(),
             positions: Self::restored(env)
                 .map(|restored| restored.positions(self.node()))
