@@ -3,6 +3,7 @@
 mod check;
 mod cluster_args;
 mod diagnostics;
+mod new;
 #[cfg(feature = "node")]
 mod node;
 mod nodes;
@@ -37,6 +38,8 @@ enum Command {
     Run(run::RunArgs),
     /// Validate a topology, and print its graph, fields and guarantee
     Check(check::CheckArgs),
+    /// Write a starter project
+    New(new::NewArgs),
     /// Start a new cluster with this node, or resume the node in its data directory
     #[cfg(feature = "node")]
     Start(node::NodeArgs),
@@ -82,6 +85,7 @@ pub fn main() -> ExitCode {
         Command::Start(args) => node::start(args),
         #[cfg(feature = "node")]
         Command::Join(args) => node::join(args),
+        Command::New(args) => new::new(&args),
         Command::Token => output::print(Token::generate().reveal()),
         Command::Nodes(args) => nodes::nodes(&args),
         Command::Health(args) => nodes::health(&args),

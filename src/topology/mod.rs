@@ -14,3 +14,4 @@ pub use builder::{Declarer, StreamId, TopologyBuilder};
 pub use definition::{ComponentDef, EventTime, InputDef, Options, Topology};
 pub use file::{Draft, Mistake, Secrets, TopologyFile, Unreadable, Variables};
 pub use plan::{Chain, DEAD_LETTERS, Edge, Environment, Node, NodeKind, Plan, Route};
+pub use rules::tidy_name;

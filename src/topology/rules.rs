@@ -15,6 +15,17 @@ fn problem_in(node: &Node, key: &str, message: String, help: &str) -> Problem {
     problem.under(&[node.def.role.table(), node.name()])
 }
 
+/// The nearest thing to `text` that can be the name of a topology or a component.
+pub fn tidy_name(text: &str) -> String {
+    let name = text.replace(|it: char| !it.is_alphanumeric() && it != '_', "-");
+    let name = if name.starts_with('-') || name.starts_with("__") {
+        name.trim_start_matches(['-', '_'])
+    } else {
+        &name
+    };
+    if name.is_empty() { "unnamed" } else { &name[..name.floor_char_boundary(MAX_NAME)] }.to_owned()
+}
+
 /// Checks names and options; false if the topology is too large to look at any further.
 pub fn check_definition(topology: &Topology, problems: &mut Vec<Problem>) -> bool {
     let mut report = |path: &[&str], message: String, help: &str| {
@@ -30,12 +41,7 @@ pub fn check_definition(topology: &Topology, problems: &mut Vec<Problem>) -> boo
         return false;
     }
     // Names end up in file names.
-    let is_valid = |name: &str| {
-        (1..=MAX_NAME).contains(&name.len())
-            && !name.starts_with("__")
-            && !name.starts_with('-')
-            && name.chars().all(|it| it.is_alphanumeric() || "-_".contains(it))
-    };
+    let is_valid = |name: &str| tidy_name(name) == name;
     let naming = "use letters, digits, `-` and `_`, up to 100 bytes, and do not start with `-` or `__`";
     if !is_valid(name) {
         report(&["name"], format!("`{name}` cannot be a topology's name"), naming);

@@ -7,6 +7,7 @@ mod expressions;
 mod files;
 mod formats;
 mod joins;
+mod multilang;
 mod node_security;
 mod nodes;
 mod replication;

@@ -5,6 +5,7 @@ pub mod cluster;
 pub mod crashes;
 mod folder;
 mod process;
+pub mod python;
 pub mod workloads;
 
 use std::time::{Duration, Instant};
