@@ -6,7 +6,7 @@ use crate::tuple::{Key, Value};
 /// Consumes tuples, and may emit more. Implement [`execute`](Bolt::execute) or
 /// [`execute_batch`](Bolt::execute_batch).
 ///
-/// All methods of a task run on one thread, and may block.
+/// A task's methods run one at a time, and may block.
 ///
 /// ```
 /// use streamd::prelude::*;

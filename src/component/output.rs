@@ -24,7 +24,8 @@ pub struct Output<'a> {
     pub(crate) time: Option<i64>,
     pub(crate) watermark: i64,
     pub(crate) holds: Vec<(u32, HeldId)>,
-    pub(crate) anchored: Vec<AnchoredEmit>,
+    /// Each with the row that was being executed.
+    pub(crate) anchored: Vec<(u32, AnchoredEmit)>,
     pub(crate) spill: Option<&'a mut dyn FnMut(&mut Emits)>,
 }
 
@@ -203,7 +204,8 @@ impl Emit<'_, '_> {
             let rows = out.emits.push(stream, values, row, target, time);
             out.spill_at(rows);
         } else {
-            out.anchored.push(AnchoredEmit { stream, values: values.to_values(), target, anchors: held });
+            out.anchored
+                .push((out.row, AnchoredEmit { stream, values: values.to_values(), target, anchors: held }));
         }
     }
 

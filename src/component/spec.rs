@@ -126,6 +126,7 @@ pub struct Declaration {
     pub is_bounded: bool,
     pub may_idle: bool,
     pub uses_time: bool,
+    pub timers_only_free_state: bool,
     pub emits_updates: bool,
     pub allows_combiner: bool,
     pub weakness: Option<(Guarantee, String)>,
@@ -264,6 +265,12 @@ impl<'a> Spec<'a> {
     /// Asks for event times and watermarks, which timers and windows need.
     pub fn uses_time(&mut self) -> &mut Self {
         self.declared.uses_time = true;
+        self
+    }
+
+    /// Keeps timers from firing at the end of input, so that the state is still there if the input grows.
+    pub fn timers_only_free_state(&mut self) -> &mut Self {
+        self.declared.timers_only_free_state = true;
         self
     }
 

@@ -99,12 +99,14 @@ pub trait Spout: Send + 'static {
     /// in a row. Whatever it emitted before failing is sent.
     fn next_tuple(&mut self, out: &mut SpoutOutput) -> Result<Next>;
 
-    /// The emit with this id has been fully processed and can no longer be lost.
+    /// The emit with this id has been fully processed and can no longer be lost. Where neither tuple trees nor
+    /// checkpoints are in use, it has only been sent.
     fn ack(&mut self, id: MessageId, out: &mut SpoutOutput) -> Result {
         Ok(())
     }
 
     /// The tree of the emit with this id failed or timed out. To replay it, emit it again.
+    /// Only a spout that cannot rewind has timeouts.
     fn fail(&mut self, id: MessageId, out: &mut SpoutOutput) -> Result {
         Ok(())
     }

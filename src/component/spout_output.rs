@@ -18,6 +18,10 @@ pub type Partition = u64;
 /// A call to `fill` ends at about this many bytes, so that a batch stays in the processor's cache.
 const FULL_BYTES: usize = 256 << 10;
 
+/// A single call that has emitted this many bytes, or this many batches, waits until they have been taken.
+const MOST_BYTES: usize = 16 << 20;
+const MOST_BATCHES: usize = 64;
+
 /// What a spout did, in order.
 #[derive(Debug)]
 pub(crate) enum SpoutEvent {
@@ -39,6 +43,7 @@ pub(crate) struct SpoutBuffer {
     pub emits: Emits,
     ids: Vec<Vec<Option<MessageId>>>,
     events: Vec<SpoutEvent>,
+    pub is_abandoned: bool,
 }
 
 impl SpoutBuffer {
@@ -82,7 +87,12 @@ impl SpoutOutput {
     pub(crate) fn new(component: &str, streams: &[OutStream]) -> Self {
         let emits = Emits::new(component, streams);
         let default_stream = emits.default_stream;
-        let buffer = SpoutBuffer { emits, ids: vec![Vec::new(); streams.len()], events: Vec::new() };
+        let buffer = SpoutBuffer {
+            emits,
+            ids: vec![Vec::new(); streams.len()],
+            events: Vec::new(),
+            is_abandoned: false,
+        };
         let buffer = Arc::new(Mutex::new(buffer));
         Self {
             buffer,
@@ -173,6 +183,19 @@ impl SpoutOutput {
         self.watermarks.lock().get(&partition).copied().filter(|&time| time != i64::MIN)
     }
 
+    /// Backpressure for a spout that emits its whole input in one call.
+    #[cold]
+    fn wait_for_room(&self) {
+        let is_over = |buffer: &SpoutBuffer| {
+            let batches =
+                buffer.events.iter().filter(|event| matches!(event, SpoutEvent::Rows { .. })).count();
+            !buffer.is_abandoned && (buffer.emits.size() > MOST_BYTES || batches > MOST_BATCHES)
+        };
+        while is_over(&self.buffer.lock()) {
+            std::thread::sleep(std::time::Duration::from_millis(5));
+        }
+    }
+
     fn note(&mut self, event: SpoutEvent) {
         let mut buffer = self.buffer.lock();
         buffer.seal();
@@ -208,6 +231,9 @@ impl SpoutEmit<'_> {
     #[inline(always)]
     pub fn emit(self, values: impl Values) {
         self.out.emitted += 1;
+        if self.out.emitted.is_multiple_of(1024) {
+            self.out.wait_for_room();
+        }
         let buffer = &mut *self.out.buffer.lock();
         let rows = buffer.emits.push_bare(self.stream, values, self.target);
         if let Some(id) = self.id
@@ -234,6 +260,7 @@ impl SpoutEmit<'_> {
             origins.as_ref().is_none_or(|it| it.positions.len() == batch.len()),
             "one origin for each tuple"
         );
+        self.out.wait_for_room();
         self.out.emitted = (self.out.emitted + batch.len()).max(self.out.room);
         batch.lineage = crate::tuple::Lineage { origins, ..Default::default() };
         let buffer = &mut *self.out.buffer.lock();

@@ -14,6 +14,9 @@ use super::trees::Ledger;
 use crate::component::{self, Error};
 use crate::topology::Options;
 
+/// Chained calls nest, and so do values and expressions.
+pub const STACK_BYTES: usize = 16 << 20;
+
 /// Why an executor cannot go on.
 #[derive(Clone, Debug)]
 pub enum Halt {
@@ -49,6 +52,9 @@ pub fn back_off(failures: u32) -> Duration {
     Duration::from_millis(5 << failures.min(10))
 }
 
+/// The pause before a held tuple that met an outage is tried again.
+pub const OUTAGE_PAUSE: Duration = Duration::from_millis(500);
+
 /// The earlier of two deadlines, either of which may be never.
 pub fn sooner(a: Option<Instant>, b: Option<Instant>) -> Option<Instant> {
     a.into_iter().chain(b).min()
@@ -62,7 +68,9 @@ pub struct Env {
     pub ledger: Ledger,
     /// The time spent waiting for room downstream, which says nothing about this executor's pace.
     pub blocked: Duration,
-    has_waited: bool,
+    /// How often it has parked, in all and by the end of the main loop's last rest.
+    pub waits: u64,
+    rested: u64,
     last_barrier: u64,
     reported: Option<Urgency>,
 }
@@ -78,7 +86,8 @@ impl Env {
             waker,
             ledger: Ledger::default(),
             blocked: Duration::ZERO,
-            has_waited: false,
+            waits: 0,
+            rested: 0,
             last_barrier,
             reported: None,
         }
@@ -101,15 +110,20 @@ impl Env {
         self.send_acks();
         self.check()?;
         self.signal.wait(deadline);
-        self.has_waited = true;
+        self.waits += 1;
         self.check()
     }
 
-    /// Parks the executor's main loop, unless a task has waited since the last time: that may have used up a
-    /// wake-up meant for the loop.
+    /// Parks a loop, unless something within it has waited since `waits` was read: that may have used up a wake-up
+    /// meant for the loop.
+    pub fn wait_again(&mut self, deadline: Option<Instant>, waits: u64) -> Step {
+        if self.waits == waits { self.wait(deadline) } else { self.check() }
+    }
+
+    /// Parks the executor's main loop.
     pub fn rest(&mut self, deadline: Option<Instant>) -> Step {
-        let result = if self.has_waited { self.check() } else { self.wait(deadline) };
-        self.has_waited = false;
+        let result = self.wait_again(deadline, self.rested);
+        self.rested = self.waits;
         result
     }
 

@@ -18,7 +18,7 @@ use super::checkpoint::{
     CheckpointStore, Command, Coordinator, Job, Manifest, Restored, Roster, write_checkpoints,
 };
 use super::counters::{ComponentStatus, Meter};
-use super::env::{Env, Halt, Step, guarded};
+use super::env::{Env, Halt, STACK_BYTES, Step, guarded};
 use super::flow::Channel;
 use super::hub::{Hub, LEAD_WORKER, Mailbox, Outcome, Progress, SendNote};
 use super::notes::{Letter, Note, Report};
@@ -27,9 +27,6 @@ use super::task::{self, Identity, Outlet, Seat, Survivors};
 use super::wiring::{RemoteChannel, wire};
 use crate::component::{Instance, Services};
 use crate::topology::{NodeKind, Plan};
-
-/// Chained calls nest, and so do values and expressions.
-const STACK_BYTES: usize = 16 << 20;
 
 /// What a worker needs to start its part of an attempt.
 pub struct Attempt {

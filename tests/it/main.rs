@@ -11,6 +11,7 @@ mod multilang;
 mod node_security;
 mod nodes;
 mod replication;
+mod rerun;
 mod resume;
 mod run;
 mod sinks;

@@ -37,7 +37,7 @@ pub fn build(config: Config, spec: &mut Spec<'_>) -> Option<Instance> {
         return Some(Instance::Bolt(Box::new(DedupForever(State::default()))));
     };
     spec.state_shape(format_args!("dedup by {key_fields}, for a time"));
-    spec.typed_stream(LATE_STREAM, fields.clone());
+    spec.typed_stream(LATE_STREAM, fields.clone()).timers_only_free_state();
     Some(Instance::Bolt(Box::new(DedupWithin { within, passed: State::default() })))
 }
 

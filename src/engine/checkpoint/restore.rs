@@ -62,9 +62,17 @@ impl Restored {
         self.all(node).filter_map(|task| task.position.clone()).collect()
     }
 
-    /// The latest of any task: a window that has closed must not open again.
+    /// The latest of any task, so that no window opens again; but the earliest if a bolt's task was being held
+    /// back by unfinished tuples, which must not become late.
     pub(crate) fn watermark(&self, node: &Node) -> i64 {
-        self.all(node).filter_map(|task| task.watermark).max().unwrap_or(i64::MIN)
+        let watermarks = self.all(node).filter_map(|task| task.watermark);
+        let is_held_back = node.kind != NodeKind::Spout && self.all(node).any(|task| !task.rows.is_empty());
+        if is_held_back { watermarks.min() } else { watermarks.max() }.unwrap_or(i64::MIN)
+    }
+
+    /// Whether all of the node's tasks had reached the end of input.
+    pub(crate) fn has_ended(&self, node: &Node) -> bool {
+        self.all(node).map(|task| task.has_ended).reduce(|a, b| a && b).unwrap_or(false)
     }
 
     /// Fills `state` with a range of a component's key groups, and tells where they are stored.

@@ -23,8 +23,10 @@ pub struct TaskSnapshot {
     /// For a keyed bolt, what its state means.
     pub shape: Option<String>,
     pub position: Option<Position>,
-    /// A spout has ended, and emitted nothing since.
+    /// It has reached the end of input, and has had no tuple since.
     pub has_ended: bool,
+    /// Its `finish` has emitted, at any time.
+    pub has_emitted_totals: bool,
     pub watermark: Option<i64>,
     /// Tuples that are held, waiting for a retry or in an open tree, and are run again on restore.
     pub rows: Vec<SavedRows>,

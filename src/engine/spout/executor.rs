@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 use super::feed::Feed;
 use super::rescue::Rescue;
 use crate::component::{Error, ErrorKind, Instance, Next, Result, Spout, SpoutOutput};
-use crate::engine::env::{Env, Step, back_off, guarded, sooner};
+use crate::engine::env::{Env, STACK_BYTES, Step, back_off, guarded, sooner};
 use crate::engine::notes::{Order, Report, Urgency};
 use crate::engine::task::{Identity, Outlet, Survivors};
 
@@ -41,16 +41,18 @@ pub fn run_spout(
         outages: 0,
     };
     let result = thread::scope(|scope| {
-        let rescuer =
-            thread::Builder::new().name("rescue".to_owned()).spawn_scoped(scope, || rescue.run(&feed));
+        let rescuer = thread::Builder::new()
+            .name("rescue".to_owned())
+            .stack_size(STACK_BYTES)
+            .spawn_scoped(scope, || rescue.run(&feed));
         rescuer.map_err(|error| executor.identity.failure(error))?;
         let result = guarded(|| Ok(executor.open().map(|()| opened()).and_then(|()| executor.run())));
         rescue.stop();
         result.unwrap_or_else(|bug| Err(executor.identity.failure(bug)))
     });
     let SpoutExecutor { mut identity, spout, phase, .. } = executor;
-    let Feed { outlet, pending, .. } = feed.into_inner();
-    identity.unsettled = pending.unsettled();
+    let outlet;
+    (outlet, identity.unsettled) = feed.into_inner().dismantle();
     let can_survive = !identity.node().declared.is_rewindable && phase == Phase::Running;
     identity.leave(Instance::Spout(spout), can_survive, survivors);
     outlet.close(survivors);

@@ -10,7 +10,8 @@ use parking_lot::Mutex;
 use super::clock::SpoutClock;
 use super::pending::{Deferral, Pending, Rows};
 use crate::component::{
-    Emits, Evaluated, Expression, Guarantee, Partition, Position, SpoutBuffer, SpoutEvent, SpoutOutput,
+    Emits, Evaluated, Expression, Guarantee, MessageId, Partition, Position, SpoutBuffer, SpoutEvent,
+    SpoutOutput,
 };
 use crate::engine::checkpoint::{SavedRows, Taken, TaskSnapshot};
 use crate::engine::env::{Env, Step, sooner};
@@ -33,6 +34,8 @@ pub struct Feed {
     /// Whether it has been passed on in this attempt, after which only barriers may follow.
     is_closed: bool,
     buffer: Arc<Mutex<SpoutBuffer>>,
+    /// Taken from the buffer, and not yet sent.
+    events: VecDeque<SpoutEvent>,
     latest_times: Arc<Mutex<HashMap<Partition, i64>>>,
     /// For each stream but `errors`, if anything downstream uses time.
     event_time: Vec<Option<Box<dyn Expression>>>,
@@ -67,11 +70,11 @@ impl Feed {
             };
             pending.replay_at(Instant::now(), rows);
         }
-        let ended = restored.iter().flat_map(|restored| restored.all(node)).map(|task| task.has_ended);
+
         let latest = restored.as_ref().map_or(i64::MIN, |restored| restored.watermark(node));
         let streams = node.declared.streams.iter().filter(|_| node.carries_time);
         Ok(Self {
-            has_ended: ended.reduce(|a, b| a && b).unwrap_or(false),
+            has_ended: restored.as_ref().is_some_and(|restored| restored.has_ended(node)),
             is_closed: false,
             clock: SpoutClock::new(
                 node.def.event_time.as_ref(),
@@ -81,6 +84,7 @@ impl Feed {
             event_time: streams.map(|stream| plan.event_time(identity.node, stream)).collect(),
             errors: Emits::new(node.name(), &node.outputs),
             buffer: out.buffer.clone(),
+            events: VecDeque::new(),
             latest_times: out.watermarks.clone(),
             pace: Pace::default(),
             orders: VecDeque::new(),
@@ -113,7 +117,8 @@ impl Feed {
             return Err(self.identity.failure(fault));
         }
         let mut has_rows = false;
-        for event in events {
+        self.events.extend(events);
+        while let Some(event) = self.events.pop_front() {
             match event {
                 SpoutEvent::Rows { .. } if self.is_closed => {
                     return Err(self.identity.failure("it emitted after its input had ended"));
@@ -123,8 +128,9 @@ impl Feed {
                     if self.identity.node().declared.is_rewindable {
                         self.env.changed(Urgency::Routine);
                     }
-                    let rows = self.stamp(Rows { stream, batch, ids, targets, failures: 0 })?;
+                    let rows = self.stamp(Rows { stream, batch, ids, targets, failures: 0 });
                     self.send(rows)?;
+                    self.send_errors()?;
                 }
                 SpoutEvent::Open(partition) => self.clock.open(partition),
                 SpoutEvent::Enter(partition) => self.clock.enter(partition),
@@ -138,10 +144,10 @@ impl Feed {
     }
 
     /// Gives rows their event time, and rejects those that have none.
-    fn stamp(&mut self, mut rows: Rows) -> Step<Rows> {
+    fn stamp(&mut self, mut rows: Rows) -> Rows {
         let Some(expression) = self.event_time.get_mut(rows.stream).and_then(Option::as_mut) else {
             self.stamp_with_present(&mut rows);
-            return Ok(rows);
+            return rows;
         };
         let Evaluated { values, failures } = expression.evaluate(&rows.batch);
         let (times, unfit) = to_millis(&values);
@@ -152,8 +158,8 @@ impl Feed {
                 let described = || format!("{} is not a time", values.get(row as usize).describe());
                 let cause = causes.get(&(row as usize)).cloned().unwrap_or_else(described);
                 let rejected = rows.take(&[row]);
-                self.reject(&rejected, &format!("event_time: {cause}"))?;
-                self.pending.skip(&rejected);
+                self.reject(&rejected, &format!("event_time: {cause}"));
+                self.pending.skip(&rejected, true);
             }
             let fit = (0..rows.batch.len() as u32).filter(|row| unfit.binary_search(row).is_err());
             rows = rows.take(&fit.collect::<Vec<_>>());
@@ -162,7 +168,7 @@ impl Feed {
             let (partition, latest) = self.clock.observe(latest);
             self.latest_times.lock().insert(partition, latest);
         }
-        Ok(rows)
+        rows
     }
 
     fn stamp_with_present(&mut self, rows: &mut Rows) {
@@ -178,9 +184,12 @@ impl Feed {
     }
 
     /// Puts a single row on the `errors` stream.
-    fn reject(&mut self, row: &Rows, cause: &str) -> Step {
+    fn reject(&mut self, row: &Rows, cause: &str) {
         let record = row.batch.row(0).to_map(&self.identity.node().outputs[row.stream].stream.fields);
         self.errors.push_error(record, cause, row.batch.lineage.ancestry(0).origin.as_ref(), NO_ROW, None);
+    }
+
+    fn send_errors(&mut self) -> Step {
         let stream = self.errors.errors_stream();
         for piece in self.errors.take(stream) {
             let mut rows = Rows { stream, batch: piece.batch, ..Rows::default() };
@@ -206,17 +215,18 @@ impl Feed {
                 batch.lineage.roots =
                     Some(Roots { all: self.pending.track(part, Instant::now()).into(), offsets: None });
             } else {
-                self.pending.skip(&part);
+                self.pending.skip(&part, false);
             }
-            self.pace.record(len, self.env.timed(|env| self.outlet.send(stream, &batch, &targets, env))?);
+            start += len;
+            let sent = self.env.timed(|env| self.outlet.send(stream, &batch, &targets, env).and(env.check()));
+            let unsent = rows.ids.iter().skip(start).flatten();
+            self.pace.record(len, sent.inspect_err(|_| self.pending.verdicts.failed.extend(unsent))?);
             batch
                 .lineage
                 .roots
                 .iter()
                 .for_each(|roots| Tracker::<()>::release(&roots.all, &mut self.env.ledger));
             self.env.send_acks();
-            self.env.check()?;
-            start += len;
         }
         Ok(())
     }
@@ -236,9 +246,10 @@ impl Feed {
         self.pending.apply(None, now);
         let mut has_sent = false;
         for (row, cause) in mem::take(&mut self.pending.verdicts.dead) {
-            self.reject(&row, &cause)?;
+            self.reject(&row, &cause);
             has_sent = true;
         }
+        self.send_errors()?;
         while let Some(rows) = self.pending.pop_replay(now) {
             self.send(rows)?;
             has_sent = true;
@@ -287,6 +298,22 @@ impl Feed {
         self.outlet.barrier(checkpoint, &mut taken, &mut self.env)?;
         self.env.passed_barrier(checkpoint, taken);
         Ok(())
+    }
+
+    /// From now on nobody takes what the spout emits, so it must not wait for that.
+    pub fn abandon(&self) {
+        self.buffer.lock().is_abandoned = true;
+    }
+
+    /// Gives up the chain, and every message id that has had no verdict, sent or not.
+    pub fn dismantle(self) -> (Outlet, Vec<MessageId>) {
+        let mut unsettled = self.pending.unsettled();
+        for event in self.events.into_iter().chain(self.buffer.lock().take()) {
+            if let SpoutEvent::Rows { ids, .. } = event {
+                unsettled.extend(ids.into_iter().flatten());
+            }
+        }
+        (self.outlet, unsettled)
     }
 
     pub fn end(&mut self) -> Step {

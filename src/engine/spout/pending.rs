@@ -3,15 +3,18 @@
 //! An emit with a message id gets its verdict passed to the spout. One without, from a spout that can rewind, is
 //! kept and replayed here. An ack that must wait for a checkpoint waits for the first barrier after its tree was
 //! complete, since only that one is sure to come after all of its effects.
+//!
+//! The trees of a spout that can rewind never time out. Within an attempt no tuple is lost, and one that is held for
+//! too long is failed by its bolt, so a timeout would only repeat tuples that wait behind a slow bolt or an outage.
 
 use std::collections::BTreeMap;
 use std::mem;
-use std::sync::Arc;
+
 use std::time::{Duration, Instant};
 
 use crate::component::{MessageId, TaskId};
 use crate::engine::counters::Counts;
-use crate::engine::env::{back_off, sooner};
+use crate::engine::env::{OUTAGE_PAUSE, back_off, sooner};
 use crate::engine::trees::{Acks, PendingWindow, Tracker, Verdict};
 use crate::topology::Options;
 use crate::tuple::{Batch, Root};
@@ -74,6 +77,12 @@ pub enum Deferral {
     None,
     DeadLetters,
     All,
+}
+
+impl Deferral {
+    fn covers(self, has_dead_letter: bool) -> bool {
+        self == Self::All || self == Self::DeadLetters && has_dead_letter
+    }
 }
 
 /// Verdicts that the spout's executor has yet to act on.
@@ -143,10 +152,13 @@ impl Pending {
     }
 
     /// Acks rows that have been sent without trees.
-    pub fn skip(&mut self, rows: &Rows) {
+    pub fn skip(&mut self, rows: &Rows, is_dead_letter: bool) {
         self.verdicts.counts.acked += rows.batch.len() as u64;
-        let acks =
-            if self.deferral == Deferral::All { &mut self.before_barrier } else { &mut self.verdicts.acked };
+        let acks = if self.deferral.covers(is_dead_letter) {
+            &mut self.before_barrier
+        } else {
+            &mut self.verdicts.acked
+        };
         acks.extend(rows.ids.iter().flatten());
     }
 
@@ -159,19 +171,17 @@ impl Pending {
         let give = |verdict: Verdict<'_>, cohort: &Cohort, row| match (verdict, cohort.rows.id(row)) {
             (Verdict::Complete { is_marked }, id) => {
                 verdicts.counts.acked += 1;
-                let waits = *deferral == Deferral::All || *deferral == Deferral::DeadLetters && is_marked;
-                if waits { &mut *before_barrier } else { &mut verdicts.acked }.extend(id);
+                if deferral.covers(is_marked) { &mut *before_barrier } else { &mut verdicts.acked }
+                    .extend(id);
             }
             (_, Some(id)) => {
                 verdicts.counts.failed += 1;
                 verdicts.failed.push(id);
             }
-            (Verdict::Failed(cause), None) => {
-                failed.push((cohort.rows.take(&[row]), Some(Arc::clone(cause))))
-            }
-            (Verdict::TimedOut, None) => failed.push((cohort.rows.take(&[row]), None)),
+            (Verdict::Failed(cause), None) => failed.push((cohort.rows.take(&[row]), cause.cloned())),
+            (Verdict::TimedOut, None) => unreachable!("rows that are replayed here do not time out"),
         };
-        match (acks, now.checked_sub(*timeout)) {
+        match (acks, now.checked_sub(*timeout).filter(|_| !self.is_replayed)) {
             (Some(acks), _) => self.tracker.apply(acks, give),
             (None, Some(deadline)) => self.tracker.expire(deadline, give),
             (None, None) => {}
@@ -179,17 +189,17 @@ impl Pending {
         self.window.record(open - self.tracker.open_count(), age, self.timeout);
         for (mut rows, cause) in failed {
             self.verdicts.counts.failed += 1;
-            rows.failures += 1;
-            if rows.failures <= self.max_retries {
-                self.replay_at(now + back_off(rows.failures), rows);
-                continue;
+            rows.failures += u32::from(cause.is_some());
+            match cause {
+                None => self.replay_at(now + OUTAGE_PAUSE, rows),
+                Some(_) if rows.failures <= self.max_retries => {
+                    self.replay_at(now + back_off(rows.failures), rows)
+                }
+                Some(cause) => {
+                    let cause = format!("failed {} times: {cause}", rows.failures);
+                    self.verdicts.dead.push((rows, cause));
+                }
             }
-            let cause = format!(
-                "failed {} times: {}",
-                rows.failures,
-                cause.as_deref().unwrap_or("its tree timed out")
-            );
-            self.verdicts.dead.push((rows, cause));
         }
     }
 
@@ -204,7 +214,7 @@ impl Pending {
 
     pub fn deadline(&self) -> Option<Instant> {
         sooner(
-            self.tracker.oldest().map(|born| born + self.timeout),
+            self.tracker.oldest().filter(|_| !self.is_replayed).map(|born| born + self.timeout),
             self.replays.keys().next().map(|(due, _)| *due),
         )
     }

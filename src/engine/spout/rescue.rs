@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 
 use super::feed::Feed;
-use crate::engine::env::{Halt, Step};
+use crate::engine::env::{Halt, Step, guarded};
 use crate::engine::flow::Signal;
 
 /// A call that takes longer than this counts as blocked.
@@ -59,11 +59,13 @@ impl Rescue {
                     self.signal.wait(None);
                 }
             } else if let Some(mut feed) = feed.try_lock().filter(|_| self.calls.load(SeqCst) == calls) {
-                match Self::relieve(&mut feed) {
+                let relieved = guarded(|| Ok(Self::relieve(&mut feed)));
+                match relieved.unwrap_or_else(|bug| Err(feed.identity.failure(bug))) {
                     Ok(has_rows) => pause = if has_rows { PATIENCE } else { SLOWEST.min(pause * 2) },
                     Err(halt) => {
                         // The call may never return, so the attempt is ended from here.
                         feed.env.hub.halt(halt.clone().into());
+                        feed.abandon();
                         *self.halt.lock() = Some(halt);
                         return;
                     }

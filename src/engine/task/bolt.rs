@@ -11,13 +11,14 @@ use super::execute::Call;
 use super::holds::{Holds, Unfinished};
 use super::{Identity, Outlet, Sender, Survivors, Task};
 use crate::component::{
-    Bolt, Emits, Error, ErrorKind, Guarantee, HeldId, Instance, Output, Result, Settlements, Stage,
+    Bolt, Emits, Error, ErrorKind, Guarantee, HeldId, Instance, LATE_STREAM, Output, Result, Settlements,
+    Stage,
 };
 use crate::engine::checkpoint::{Layers, Restored, SavedRows, StateDelta, Taken, TaskSnapshot};
 use crate::engine::env::{Env, Step, back_off, sooner};
 use crate::engine::flow::{Pace, Watermark, forecast};
 use crate::engine::notes::Urgency;
-use crate::topology::NodeKind;
+use crate::topology::{DEAD_LETTERS, NodeKind};
 use crate::tuple::{Batch, Key, Keys, Timestamp, Value, groups_of_task};
 
 /// With this many tuples held or waiting for a retry, the task takes no more input.
@@ -40,6 +41,9 @@ pub struct BoltTask {
     pub(super) recent_time: i64,
     pub(super) flush_due: Option<Instant>,
     pub(super) is_ending: bool,
+    /// `finish` has run, in this attempt or an earlier one, and no tuple has come since.
+    has_finished: bool,
+    has_emitted_totals: bool,
     offered: Watermark,
     tick_due: Option<Instant>,
     layers: Arc<Mutex<Layers>>,
@@ -59,6 +63,8 @@ impl BoltTask {
             recent_time: i64::MIN,
             flush_due: None,
             is_ending: false,
+            has_finished: false,
+            has_emitted_totals: false,
             offered: Watermark::START,
             tick_due: None,
             layers: Arc::default(),
@@ -82,16 +88,24 @@ impl BoltTask {
         if let Some(state) = self.bolt.state() {
             *self.layers.lock() = restored.load_state(node.name(), &groups, state)?;
         }
-        self.watermark = restored.watermark(node);
-        let is_keyed = node.kind == NodeKind::KeyedBolt;
-        for task in restored.all(node).filter(|task| is_keyed || task.index % node.parallelism == index) {
+        // Only a keyed bolt's tasks share their inputs, and so their watermark. Others get theirs anew.
+        if node.kind == NodeKind::KeyedBolt {
+            self.watermark = restored.watermark(node);
+        }
+        self.has_finished = restored.has_ended(node);
+        self.has_emitted_totals = restored.all(node).any(|task| task.has_emitted_totals);
+        for task in restored.all(node) {
             for saved in &task.rows {
                 let (batch, sender) =
                     (Arc::new(saved.batch()?), Sender { input: saved.input, task: saved.task });
                 self.keys.fill(&batch, &node.keys[sender.input]);
-                for row in
-                    (0..batch.len()).filter(|&row| !is_keyed || groups.contains(&self.keys.get(row).group()))
+                let is_own = |&row: &usize| match node.kind == NodeKind::KeyedBolt
+                    || !node.keys[sender.input].is_empty()
                 {
+                    true => groups.contains(&self.keys.get(row).group()),
+                    false => task.index % node.parallelism == index,
+                };
+                for row in (0..batch.len()).filter(is_own) {
                     let tuple = Unfinished { batch: batch.clone(), row, sender, failures: saved.failures };
                     self.holds.retry_at(Instant::now(), tuple);
                 }
@@ -209,23 +223,32 @@ impl BoltTask {
             std::iter::from_fn(|| bolt.state()?.pop_timer(i64::MAX)).collect::<Vec<_>>()
         };
         self.is_ending = true;
+        if self.identity.node().declared.timers_only_free_state {
+            return Ok(());
+        }
         let timers = pop_all(&mut *self.bolt);
         timers.iter().try_for_each(|(time, key)| self.fire(*time, key, env))?;
         let set_meanwhile = pop_all(&mut *self.bolt);
-        // If the input grows and the run is resumed, the windows that closed here stay closed.
-        self.watermark =
-            timers.iter().chain(&set_meanwhile).fold(self.watermark, |latest, (time, _)| latest.max(*time));
+        // If the input grows and the run is resumed, the event-time windows that closed here stay closed.
+        let has_windows = self.identity.node().streams().any(|stream| stream.name == LATE_STREAM);
+        if has_windows && self.identity.plan.nodes.iter().any(|node| node.def.event_time.is_some()) {
+            self.watermark = timers
+                .iter()
+                .chain(&set_meanwhile)
+                .fold(self.watermark, |latest, (time, _)| latest.max(*time));
+        }
         self.dispatch(None, env)
     }
 
     /// Works without input until at most `most` tuples are unfinished.
     fn drain_to(&mut self, most: usize, env: &mut Env) -> Step {
         while self.holds.len() > most {
+            let waits = env.waits;
             let deadline = self.service(env)?;
             let before = self.holds.len();
             self.flush(env)?;
             if self.holds.len() > most && self.holds.len() == before {
-                env.wait(sooner(deadline, self.holds.next_retry()))?;
+                env.wait_again(sooner(deadline, self.holds.next_retry()), waits)?;
             }
         }
         Ok(())
@@ -246,6 +269,24 @@ impl BoltTask {
     fn next_expiry(&self, timeout: Duration) -> Option<(HeldId, Instant)> {
         let oldest = self.holds.oldest_held().filter(|_| !self.identity.node().declared.times_own_holds);
         oldest.map(|(id, since)| (id, since + timeout))
+    }
+
+    /// New input after the end means new totals, which a bolt with state would add to the old ones.
+    fn check_totals_can_change(&self) -> Step {
+        let plan = &self.identity.plan;
+        let mut downstream = vec![self.identity.node];
+        for (at, node) in plan.nodes.iter().enumerate().filter(|(_, node)| node.name() != DEAD_LETTERS) {
+            if plan.edges.iter().any(|edge| edge.to == at && downstream.contains(&edge.from)) {
+                if node.kind == NodeKind::KeyedBolt {
+                    return Err(self.identity.failure(format!(
+"the input has grown since it gave its totals to `{}`, which would count them twice; start afresh",
+node.name()
+)));
+                }
+                downstream.push(at);
+            }
+        }
+        Ok(())
     }
 
     fn note_changes(&mut self, env: &mut Env) {
@@ -280,6 +321,10 @@ impl Task for BoltTask {
     }
 
     fn receive(&mut self, batch: &Batch, sender: Sender, env: &mut Env) -> Step {
+        self.has_finished = false;
+        if self.has_emitted_totals {
+            self.check_totals_can_change()?;
+        }
         let mut start = 0;
         while start < batch.len() {
             self.drain_to(MOST_UNFINISHED, env)?;
@@ -345,6 +390,8 @@ impl Task for BoltTask {
         let snapshot = TaskSnapshot {
             shape: state.as_ref().map(|_| self.identity.node().state_shape()),
             watermark: Some(self.watermark),
+            has_ended: self.has_finished,
+            has_emitted_totals: self.has_emitted_totals,
             rows: self.save_unfinished(),
             ..self.identity.snapshot()
         };
@@ -360,9 +407,14 @@ impl Task for BoltTask {
         self.drain_to(0, env)?;
         self.flush(env)?;
         self.fire_last_timers(env)?;
+        let is_fresh = is_fresh || !self.has_finished;
         if is_fresh {
+            let before = self.identity.meter.lock().counts.emitted;
             self.essential(env, |bolt, out| bolt.finish(out))?;
+            let has_emitted = self.identity.meter.lock().counts.emitted > before;
+            self.has_emitted_totals |= has_emitted && self.identity.node().kind == NodeKind::KeyedBolt;
         }
+        self.has_finished = true;
         self.note_changes(env);
         self.outlet.end(is_fresh, env)
     }

@@ -16,7 +16,7 @@ use crate::component::{
     AnchoredEmit, Anchors, Bolt, Emits, Error, ErrorKind, Guarantee, HeldId, Input, NO_TARGET, Output, Piece,
     Result,
 };
-use crate::engine::env::{Env, Step, back_off, guarded};
+use crate::engine::env::{Env, OUTAGE_PAUSE, Step, back_off, guarded};
 use crate::engine::notes::Urgency;
 use crate::topology::NodeKind;
 use crate::tuple::{Ancestry, Batch, Lineage, NO_ROW, Values};
@@ -105,7 +105,7 @@ impl BoltTask {
         let result = self.undo_if_failed(result)?;
         if !anchored.is_empty() {
             self.dispatch(None, env)?;
-            self.anchor(anchored, env)?;
+            self.anchor(anchored, result.is_err().then_some(0), env)?;
         }
         Ok(result)
     }
@@ -212,7 +212,7 @@ impl BoltTask {
             self.hold(&holds, Unfinished { batch: Arc::new(batch.clone()), row: 0, sender, failures }, env)?;
         }
         self.identity.acked(done.saturating_sub(holds.len()))?;
-        self.anchor(anchored, env)?;
+        self.anchor(anchored, error.as_ref().map(|_| done as u32), env)?;
         self.settle(env)?;
         Ok(error.map(|error| (row, error)))
     }
@@ -261,9 +261,17 @@ impl BoltTask {
         Ok(())
     }
 
-    fn anchor(&mut self, anchored: Vec<AnchoredEmit>, env: &mut Env) -> Step {
-        let is_exact = self.is_exact();
-        let free = anchored.into_iter().filter_map(|emit| self.holds.anchor(emit, is_exact)).collect();
+    /// The emits from `failed_row` on come from a call that failed, and that may have acked their anchors. Under
+    /// exactly-once they are dropped and those anchors run again; otherwise a repeat does no harm.
+    fn anchor(&mut self, anchored: Vec<(u32, AnchoredEmit)>, failed_row: Option<u32>, env: &mut Env) -> Step {
+        let (is_exact, mut free) = (self.is_exact(), Vec::new());
+        for (row, emit) in anchored {
+            if is_exact && failed_row.is_some_and(|failed| row >= failed) {
+                self.holds.spoil(&emit);
+            } else {
+                free.extend(self.holds.anchor(emit, is_exact));
+            }
+        }
         self.release(free, env)
     }
 
@@ -307,6 +315,7 @@ impl BoltTask {
                 Ok(()) if is_spoilt => self.holds.retry_at(Instant::now(), tuple),
                 Ok(()) => {
                     self.identity.debug(|log| log(format_args!("ack {}", self.record(&tuple))));
+                    self.identity.note_outage(None);
                     self.identity.acked(1)?;
                 }
                 Err(error) => self.fail(tuple, &error, env)?,
@@ -328,8 +337,11 @@ impl BoltTask {
     fn fail(&mut self, tuple: Unfinished, error: &Error, env: &mut Env) -> Step {
         self.identity.count(|counts| counts.failed += 1);
         self.identity.debug(|log| log(format_args!("fail {}: {error}", self.record(&tuple))));
-        let (ancestry, failures) =
-            (tuple.ancestry(), tuple.failures + u32::from(error.kind() != ErrorKind::Outage));
+        let is_outage = error.kind() == ErrorKind::Outage;
+        if is_outage {
+            self.identity.note_outage(Some(error));
+        }
+        let (ancestry, failures) = (tuple.ancestry(), tuple.failures + u32::from(!is_outage));
         let retries = if self.identity.plan.guarantee() == Guarantee::AtMostOnce {
             0
         } else {
@@ -339,13 +351,17 @@ impl BoltTask {
             ErrorKind::Fatal | ErrorKind::Closed => return Err(self.identity.halt(error)),
             ErrorKind::Rejected => error.to_string(),
             _ if !ancestry.roots.is_empty() => {
-                env.ledger
-                    .fail(&ancestry.roots, &format!("`{}`: {error}", self.identity.node().name()).into());
+                let cause =
+                    (!is_outage).then(|| format!("`{}`: {error}", self.identity.node().name()).into());
+                env.ledger.fail(&ancestry.roots, cause.as_ref());
                 return Ok(());
             }
-            _ if failures <= retries => {
+            _ if failures <= retries || is_outage => {
                 let tuple = Unfinished { batch: Arc::new(tuple.alone()), row: 0, failures, ..tuple };
-                self.holds.retry_at(Instant::now() + back_off(failures.max(1)), tuple);
+                self.holds.retry_at(
+                    Instant::now() + if is_outage { OUTAGE_PAUSE } else { back_off(failures) },
+                    tuple,
+                );
                 return Ok(());
             }
             _ if failures == 1 => error.to_string(),

@@ -36,7 +36,7 @@ struct Holding {
     tuple: Unfinished,
     since: Instant,
     emits: Vec<u64>,
-    /// An emit that it shared with a failed tuple was dropped, so it has to run again too.
+    /// An emit that was anchored to it has been dropped, so it has to run again too.
     is_spoilt: bool,
 }
 
@@ -101,6 +101,11 @@ impl Holds {
         None
     }
 
+    /// Notes that an emit has been dropped.
+    pub fn spoil(&mut self, emit: &AnchoredEmit) {
+        self.each_anchor(emit, |holding| holding.is_spoilt = true);
+    }
+
     fn each_anchor(&mut self, emit: &AnchoredEmit, mut change: impl FnMut(&mut Holding)) {
         emit.anchors.iter().for_each(|id| self.held.get_mut(id).into_iter().for_each(&mut change));
     }
@@ -110,7 +115,7 @@ impl Holds {
         let Holding { tuple, emits, is_spoilt, .. } = self.held.remove(&id)?;
         let mut emits: Vec<_> = emits.iter().filter_map(|sequence| self.waiting.remove(sequence)).collect();
         if !is_ack || is_spoilt {
-            emits.drain(..).for_each(|(emit, _)| self.each_anchor(&emit, |holding| holding.is_spoilt = true));
+            emits.drain(..).for_each(|(emit, _)| self.spoil(&emit));
         }
         Some(Settled { tuple, is_spoilt, emits })
     }

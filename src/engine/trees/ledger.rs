@@ -13,7 +13,8 @@ use crate::tuple::Root;
 pub struct Acks {
     /// Trees that have made a dead letter, so that their ack must wait for a checkpoint.
     pub(super) marked: Vec<Root>,
-    pub(super) failed: Vec<(Root, Arc<str>)>,
+    /// With the cause; an outage has none, and uses up no retry.
+    pub(super) failed: Vec<(Root, Option<Arc<str>>)>,
     /// Roots and XORed edge ids as little-endian pairs: plain bytes, which cross the network in one copy.
     #[serde(with = "serde_bytes")]
     edges: Vec<u8>,
@@ -72,11 +73,11 @@ impl Ledger {
         }
     }
 
-    pub fn fail(&mut self, roots: &[Root], cause: &Arc<str>) {
+    pub fn fail(&mut self, roots: &[Root], cause: Option<&Arc<str>>) {
         roots
             .iter()
             .filter(|&&root| root != 0)
-            .for_each(|&root| self.page(root).failed.push((root, cause.clone())));
+            .for_each(|&root| self.page(root).failed.push((root, cause.cloned())));
     }
 
     pub fn mark(&mut self, roots: &[Root]) {

@@ -58,7 +58,7 @@ impl World {
         let trees: Vec<_> = inputs.iter().flat_map(|input| input.0.clone()).collect();
         let roots: Vec<_> = inputs.iter().flat_map(|input| input.1.clone()).collect();
         if self.rng.random_ratio(1, 15) {
-            self.ledgers[executor].fail(&roots, &"cause".into());
+            self.ledgers[executor].fail(&roots, None);
             trees.iter().for_each(|&tree| self.trees[tree].has_failure = true);
         } else if (1..6).contains(&roots.len()) && self.rng.random_ratio(2, 3) {
             self.send(executor, &trees, &roots);

@@ -18,7 +18,7 @@ const SENDING: u64 = 0x9e37_79b9_7f4a_7c15;
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Verdict<'a> {
     Complete { is_marked: bool },
-    Failed(&'a Arc<str>),
+    Failed(Option<&'a Arc<str>>),
     TimedOut,
 }
 
@@ -110,7 +110,7 @@ impl<C> Tracker<C> {
         }
         for (root, cause) in &acks.failed {
             if self.find(*root).is_some() {
-                self.close(*root, Verdict::Failed(cause), &mut give);
+                self.close(*root, Verdict::Failed(cause.as_ref()), &mut give);
             }
         }
         for (root, ids) in acks.edges() {

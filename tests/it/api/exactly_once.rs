@@ -275,3 +275,22 @@ fn state_that_would_be_split_or_orphaned_is_refused() {
     let refusal = cluster.run(&counting_to(3)).unwrap_err().to_string();
     assert!(refusal.contains("state of a bolt `sum`, which this topology does not have"), "{refusal}");
 }
+
+#[test]
+fn an_emit_anchored_to_a_held_tuple_is_taken_back_with_its_call() {
+    let (passed, tries, first, mut topology) =
+        (Log::default(), Log::default(), std::sync::Mutex::new(None), counting_to(2));
+    let pair = each(&["n"], move |tuple, out, _| {
+        let Some(held) = first.lock().unwrap().take() else {
+            *first.lock().unwrap() = Some(out.hold(tuple));
+            return Ok(());
+        };
+        out.with().anchored([&held]).emit(["pair"]);
+        held.ack();
+        if tries.is_first("pair") { Err(Error::fail("not yet")) } else { Ok(()) }
+    });
+    topology.bolt("pair", pair).input("numbers");
+    topology.bolt("note", record(&passed)).input("pair");
+    let summary = LocalCluster::new().run(&topology).unwrap();
+    assert_eq!((passed.lines(), summary.counts("pair").acked), (sorted(["pair"]), 2));
+}

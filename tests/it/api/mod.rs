@@ -4,6 +4,7 @@ mod exactly_once;
 mod examples;
 mod groupings;
 mod lifecycle;
+mod rollback;
 mod trees;
 
 use std::collections::VecDeque;

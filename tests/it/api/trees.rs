@@ -203,3 +203,17 @@ fn an_ack_waits_for_the_commit_that_publishes_its_output() {
     let place = |line: String| log.lines().iter().position(|it| *it == line).unwrap();
     assert!((0..50).all(|n| place(format!("publish {n}")) < place(format!("ack {n}"))));
 }
+
+#[test]
+fn a_bolt_that_is_slower_than_the_timeout_causes_no_repeat_from_a_spout_that_can_rewind() {
+    let (passed, mut topology) = (Log::default(), counting_to(3));
+    topology.guarantee(Guarantee::AtLeastOnce).options().message_timeout = Duration::from_millis(1);
+    let slow = failing(|_| {
+        std::thread::sleep(Duration::from_millis(30));
+        false
+    });
+    topology.bolt("slow", slow).shuffle("numbers");
+    topology.bolt("note", record(&passed)).input("slow");
+    assert_eq!(LocalCluster::new().run(&topology).unwrap().dead_letters, []);
+    assert_eq!(passed.sorted(), ["0", "1", "2"]);
+}
