@@ -74,6 +74,11 @@ impl Services {
     }
 }
 
+/// A [service](Services) that is set while a worker of an earlier attempt may still exist, frozen or cut off.
+/// That worker can commit nothing more, but it may hold locks.
+#[derive(Debug, Default)]
+pub struct Takeover(pub std::sync::atomic::AtomicBool);
+
 /// What a task is given when it opens.
 #[derive(Clone, Debug)]
 pub struct Context {

@@ -26,7 +26,7 @@ mod units;
 mod window;
 
 pub use bolt::Bolt;
-pub use context::{ComponentInfo, Context, Services, Subscription, TaskId, TopologyInfo};
+pub use context::{ComponentInfo, Context, Services, Subscription, Takeover, TaskId, TopologyInfo};
 pub(crate) use emits::{AnchoredEmit, Anchors, Emits, OutStream, Piece};
 pub use error::{Error, ErrorKind, Result};
 pub use expression::{Evaluated, Expression, ExpressionCompiler};

@@ -59,6 +59,8 @@ pub struct Progress {
     pub running: usize,
     /// The first failure, or else the coordinator's verdict.
     pub outcome: Option<Outcome>,
+    /// Whether that failure came from outside.
+    pub was_aborted: bool,
 }
 
 pub struct Hub {

@@ -260,7 +260,13 @@ impl Worker {
     /// Ends the attempt in this worker at once, with this outcome unless it already has one. A task that is in a
     /// call to user code notices when that returns.
     pub fn abort(&self, outcome: Outcome) {
+        self.hub.update(|progress| progress.was_aborted |= !self.hub.is_halted.load(Ordering::SeqCst));
         self.hub.halt(outcome);
+    }
+
+    /// Whether [`abort`](Self::abort) came before any failure of this worker's own.
+    pub fn was_aborted(&self) -> bool {
+        self.hub.progress.lock().was_aborted
     }
 
     /// The status of every component, in the plan's order, as far as its tasks are in this worker.

@@ -24,8 +24,9 @@ pub fn is_special(path: &Path) -> bool {
 }
 
 impl Appender {
-    /// Creates the file and its folders if they are missing.
-    pub fn open(path: &Path, is_durable: bool) -> io::Result<Self> {
+    /// Creates the file and its folders if they are missing. One who `takes_over` goes on without the lock: its
+    /// holder is a predecessor, who can only write the same bytes at the same offsets.
+    pub fn open(path: &Path, is_durable: bool, takes_over: bool) -> io::Result<Self> {
         if is_special(path) {
             let file = File::options().write(true).open(path)?;
             return Ok(Self { file, is_regular: false, has_written: false, is_durable });
@@ -34,12 +35,15 @@ impl Appender {
         let new_entries = path.ancestors().take_while(|it| !it.exists()).count();
         path.parent().map_or(Ok(()), fs::create_dir_all)?;
         let file = File::options().read(true).write(true).create(true).truncate(false).open(&path)?;
-        file.try_lock().map_err(|error| match error {
-            TryLockError::WouldBlock => {
-                io::Error::other("another run is writing it; stop that one, or choose another `path`")
+        match file.try_lock() {
+            Err(TryLockError::WouldBlock) if !takes_over => {
+                return Err(io::Error::other(
+                    "another run is writing it; stop that one, or choose another `path`",
+                ));
             }
-            TryLockError::Error(error) => error,
-        })?;
+            Err(TryLockError::Error(error)) => return Err(error),
+            _ => {}
+        }
         if is_durable {
             // The file's own entry may be that of a run which was killed before it could sync it.
             path.ancestors()
@@ -125,7 +129,7 @@ mod tests {
         let dir = tempfile::tempdir().unwrap();
         let path = dir.path().join("out");
         fs::write(&path, contents).unwrap();
-        let result = Appender::open(&path, true).unwrap().append(offset, bytes.as_bytes());
+        let result = Appender::open(&path, true, false).unwrap().append(offset, bytes.as_bytes());
         (result, fs::read_to_string(path).unwrap())
     }
 
@@ -151,7 +155,9 @@ mod tests {
     fn a_file_has_one_writer_at_a_time() {
         let dir = tempfile::tempdir().unwrap();
         let path = dir.path().join("a/b/out");
-        let _first = Appender::open(&path, true).unwrap();
-        assert!(Appender::open(&path, true).is_err_and(|error| error.to_string().contains("another run")));
+        let _first = Appender::open(&path, true, false).unwrap();
+        assert!(
+            Appender::open(&path, true, false).is_err_and(|error| error.to_string().contains("another run"))
+        );
     }
 }

@@ -5,6 +5,7 @@
 
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
+use std::sync::atomic::Ordering;
 use std::time::Instant;
 use std::{fs, io};
 
@@ -15,7 +16,7 @@ use super::template::{Stem, Template};
 use super::write_error;
 use crate::builtin::format::{self, Format, WriteKeys, Writer};
 use crate::component::{
-    Context, Error, Guarantee, Interval, Parallelism, ParcelId, Result, Sink, Size, Spec, Staged,
+    Context, Error, Guarantee, Interval, Parallelism, ParcelId, Result, Sink, Size, Spec, Staged, Takeover,
 };
 
 const PARCEL_VERSION: u32 = 1;
@@ -70,6 +71,7 @@ pub struct FileSink {
     creates: bool,
     task: usize,
     is_durable: bool,
+    takes_over: bool,
     open: HashMap<String, Appender>,
     parts: HashMap<Stem, Part>,
 }
@@ -114,6 +116,7 @@ pub fn build(config: Config, spec: &mut Spec<'_>) -> Option<FileSink> {
         roll,
         task: 0,
         is_durable: false,
+        takes_over: false,
         open: HashMap::new(),
         parts: HashMap::new(),
     })
@@ -124,6 +127,7 @@ impl Sink for FileSink {
 
     fn open(&mut self, context: &Context) -> Result {
         (self.task, self.is_durable) = (context.index(), context.is_checkpointed());
+        self.takes_over = context.services().get::<Takeover>().0.load(Ordering::Relaxed);
         if !self.creates {
             return Ok(());
         }
@@ -201,7 +205,10 @@ impl FileSink {
             if self.open.len() >= MAX_OPEN {
                 self.open.clear();
             }
-            self.open.insert(path.to_owned(), Appender::open(&resolved, self.is_durable).map_err(failed)?);
+            self.open.insert(
+                path.to_owned(),
+                Appender::open(&resolved, self.is_durable, self.takes_over).map_err(failed)?,
+            );
         }
         act(self.open.get_mut(path).expect("it was just opened")).map_err(failed)
     }
