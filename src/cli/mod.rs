@@ -11,6 +11,9 @@ mod output;
 mod progress;
 mod run;
 mod run_files;
+mod status;
+mod submit;
+mod topologies;
 
 use std::io::{self, IsTerminal};
 use std::process::ExitCode;
@@ -19,6 +22,7 @@ use clap::{Parser, Subcommand};
 use tracing_subscriber::EnvFilter;
 
 use crate::builtin;
+use crate::cluster::worker;
 use crate::net::Token;
 
 /// Libraries report every retry. What matters of that, streamd says in its own words.
@@ -46,6 +50,23 @@ enum Command {
     /// Start a node and add it to a cluster, or resume the node in its data directory
     #[cfg(feature = "node")]
     Join(node::JoinArgs),
+    /// Check a topology, upload it and start it on the cluster
+    Submit(submit::SubmitArgs),
+    /// List the cluster's topologies
+    List(status::ListArgs),
+    /// Show a topology's state, counts and workers, and why it is not running
+    Status(status::StatusArgs),
+    /// Drain and stop a topology, keeping its state
+    Kill(topologies::KillArgs),
+    /// Delete a topology that is not running, with its state and logs
+    Remove(topologies::NameArgs),
+    /// Resume a topology's spouts
+    Activate(topologies::NameArgs),
+    /// Pause a topology's spouts
+    Deactivate(topologies::NameArgs),
+    /// What a node starts. The name is only there for `ps` to show
+    #[command(name = worker::SUBCOMMAND, hide = true)]
+    Worker { topology: String },
     /// Print a fresh token for a new cluster
     Token,
     /// List the cluster's nodes, and say how many failures it can take
@@ -86,6 +107,14 @@ pub fn main() -> ExitCode {
         #[cfg(feature = "node")]
         Command::Join(args) => node::join(args),
         Command::New(args) => new::new(&args),
+        Command::Submit(args) => submit::submit(&args, builtin::registry()),
+        Command::List(args) => status::list(&args),
+        Command::Status(args) => status::status(&args),
+        Command::Kill(args) => topologies::kill(&args),
+        Command::Remove(args) => topologies::remove(&args),
+        Command::Activate(args) => topologies::activate(&args, true),
+        Command::Deactivate(args) => topologies::activate(&args, false),
+        Command::Worker { topology: _ } => worker::run(builtin::registry()).map_err(Failure::Failed),
         Command::Token => output::print(Token::generate().reveal()),
         Command::Nodes(args) => nodes::nodes(&args),
         Command::Health(args) => nodes::health(&args),

@@ -11,8 +11,10 @@ use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use parking_lot::Mutex;
 
-use super::ClusterError;
 use super::protocol::{Call, LeaderRequest, MAX_BLOB_BYTES, NodeStatus, Reply, Request, Response};
+use super::status::{Listing, TopologyStatus};
+use super::topologies::Action;
+use super::{Change, ClusterError};
 use crate::net::{Connection, Endpoint, Stream};
 use crate::store::BlobId;
 
@@ -51,6 +53,27 @@ impl Client {
             Response::Nodes(nodes) => Ok(nodes),
             other => Err(other.unexpected()),
         }
+    }
+
+    /// The topologies, by name.
+    pub async fn topologies(&self) -> Result<Vec<Listing>, ClusterError> {
+        match self.call(Request::List).await? {
+            Response::Topologies(topologies) => Ok(topologies),
+            other => Err(other.unexpected()),
+        }
+    }
+
+    /// One topology. If its revision is still `seen`, this waits up to a second for a change.
+    pub async fn status(&self, topology: &str, seen: Option<u64>) -> Result<TopologyStatus, ClusterError> {
+        match self.call(Request::Status { topology: topology.to_owned(), seen }).await? {
+            Response::Status(status) => Ok(*status),
+            other => Err(other.unexpected()),
+        }
+    }
+
+    /// Puts a change to a topology into the log. Workers follow it soon after.
+    pub async fn act(&self, topology: &str, action: Action) -> Result<(), ClusterError> {
+        self.call(LeaderRequest::Propose(Change::Topology(topology.to_owned(), action))).await.map(drop)
     }
 
     /// Stores a blob on a majority of the voters. It is collected unless the state soon names it.

@@ -3,15 +3,22 @@
 //! Gossip suspects and Raft decides. Everything that must survive is either in [`ClusterState`],
 //! which changes only through the replicated log, or in a blob that the state names.
 
+pub mod bundle;
 mod client;
 pub mod local;
+#[cfg(feature = "node")]
+mod nimbus;
 #[cfg(feature = "node")]
 pub mod node;
 pub mod protocol;
 pub mod sight;
 pub mod state;
+pub mod status;
+#[cfg(feature = "node")]
+mod supervisor;
 pub mod topologies;
 pub mod transport;
+pub mod worker;
 
 pub use client::Client;
 pub use state::{Change, ClusterState, Member};
@@ -50,5 +57,15 @@ impl ClusterError {
 impl From<NetError> for ClusterError {
     fn from(error: NetError) -> Self {
         if error.is_transient() { Self::unavailable(error) } else { Self::refused(error) }
+    }
+}
+
+/// Runs work that blocks off the threads that keep the process responsive.
+async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
+    match tokio::task::spawn_blocking(work).await.map_err(|error| error.try_into_panic()) {
+        Ok(value) => value,
+        Err(Ok(panic)) => std::panic::resume_unwind(panic),
+        // The runtime is shutting down, and is about to drop this task too.
+        Err(Err(_)) => std::future::pending().await,
     }
 }

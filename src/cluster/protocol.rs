@@ -6,9 +6,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
+use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
+use super::sight::Sight;
+use super::status::{Listing, Sighting, TopologyStatus};
 use super::{Change, ClusterError, Member};
 use crate::net::NodeId;
 use crate::store::BlobId;
@@ -19,6 +22,13 @@ pub const MAX_BLOB_BYTES: u64 = 2 << 30;
 /// The same for all attempts at one request.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct RequestId(u64);
+
+impl RequestId {
+    /// For a new request.
+    pub fn random() -> Self {
+        Self(rand::random())
+    }
+}
 
 /// The first frame of a stream.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -34,7 +44,7 @@ pub struct Call {
 impl Call {
     /// A first attempt at `request`.
     pub fn new(request: Request) -> Self {
-        Self { id: RequestId(rand::random()), forwarded: false, request }
+        Self { id: RequestId::random(), forwarded: false, request }
     }
 }
 
@@ -46,6 +56,17 @@ pub type Reply = Result<Response, ClusterError>;
 pub enum Request {
     /// For the leader; the node passes it on.
     Leader(LeaderRequest),
+    /// About this node's own machine.
+    Node(NodeRequest),
+    /// Answered with `Topologies`.
+    List,
+    /// Answered with `Status`.
+    Status {
+        /// The topology's name.
+        topology: String,
+        /// If its revision is still this, the answer waits up to a second for a change.
+        seen: Option<u64>,
+    },
     /// Answered at once, with `Done`.
     Ping,
     /// Answered with `Done` once this node is a member and up to date with a leader.
@@ -83,6 +104,21 @@ impl From<LeaderRequest> for Request {
     }
 }
 
+/// What each node answers for itself.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum NodeRequest {
+    /// Answered with its `Sights` of these paths.
+    Look(BTreeSet<PathBuf>),
+    /// Answered with its `Workers` for the topology of this name.
+    Inspect(String),
+}
+
+impl From<NodeRequest> for Request {
+    fn from(request: NodeRequest) -> Self {
+        Self::Node(request)
+    }
+}
+
 /// What a request yields.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Response {
@@ -94,6 +130,14 @@ pub enum Response {
     LogIndex(u64),
     /// The nodes, by name.
     Nodes(Vec<NodeStatus>),
+    /// The topologies, by name.
+    Topologies(Vec<Listing>),
+    /// The topology in question.
+    Status(Box<TopologyStatus>),
+    /// What a node sees at each path.
+    Sights(BTreeMap<PathBuf, Sight>),
+    /// A node's workers.
+    Workers(Vec<Sighting>),
     /// The blob in question.
     Blob(BlobId),
 }

@@ -85,7 +85,7 @@ impl Node {
     }
 
     /// Says which voters are missing, if too many are.
-    pub(super) fn missing_quorum(&self) -> Option<ClusterError> {
+    pub fn missing_quorum(&self) -> Option<ClusterError> {
         let live = self.gossip.liveness.borrow().live().clone();
         let voters = self.voter_sets().into_iter().find(|voters| !has_majority(voters, &live))?;
         let mut missing: Vec<_> = voters.difference(&live).map(|&voter| self.peers.name(voter)).collect();

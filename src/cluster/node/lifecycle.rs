@@ -18,7 +18,7 @@ use super::gossip::Gossip;
 use super::peers::{Contact, Peers};
 use super::raft::{self, Raft};
 use super::{Node, NodeError, addresses, membership, presence, server, upkeep};
-use crate::cluster::{Member, local};
+use crate::cluster::{Member, local, nimbus, supervisor};
 use crate::net::{ClusterId, ClusterKey, Endpoint, Identity, NodeId, Token, VERSION};
 use crate::store::{BlobStore, write_durably};
 
@@ -64,6 +64,8 @@ pub async fn run(
         tasks.spawn(membership::manage(node.clone()));
         tasks.spawn(upkeep::repair(node.clone()));
         tasks.spawn(upkeep::collect(node.clone()));
+        tasks.spawn(nimbus::run(node.clone()));
+        tasks.spawn(supervisor::run(node.clone()));
         on_ready(&node);
         presence::stay_registered(&node).await
     };
@@ -75,7 +77,8 @@ pub async fn run(
     };
     if outcome.is_ok() {
         tracing::info!("stopping");
-        // Whatever runs here is handed over at this point, while the node can still lead and propose.
+        // Work goes first, while the node can still lead and propose.
+        supervisor::hand_over(&node).await;
         let _ = tokio::time::timeout(HANDOVER_TIMEOUT, hand_over_leadership(&node)).await;
     }
     tasks.shutdown().await;
@@ -133,6 +136,7 @@ async fn start(options: &Options) -> Result<(Arc<Node>, DataDir), NodeError> {
         gossip: Gossip::start(id, dir.record.boot, Contact::from(&member), peers.clone()),
         leader: follow_leader(&raft, peers.clone()),
         store: BlobStore::open(dir.blobs())?,
+        roster: Default::default(),
         seating: Default::default(),
         member,
         key,

@@ -33,8 +33,9 @@ pub use self::gossip::Liveness;
 pub use self::lifecycle::{Options, run};
 use self::peers::Peers;
 use self::raft::Raft;
-use super::protocol::{Reply, Request};
-use super::{ClusterState, Member};
+use super::protocol::{NodeRequest, Reply};
+use super::supervisor::Roster;
+use super::{ClusterState, Member, blocking};
 use crate::net::{ClusterId, ClusterKey, Endpoint, NodeId};
 use crate::store::BlobStore;
 
@@ -52,6 +53,7 @@ pub struct Node {
     state: watch::Receiver<Arc<ClusterState>>,
     leader: watch::Receiver<Option<NodeId>>,
     store: BlobStore,
+    roster: Roster,
     /// On the leader: shared by proposals, and taken whole to change the voters. So a blob is on a
     /// majority of whoever votes when the log names it.
     seating: RwLock<()>,
@@ -88,6 +90,11 @@ impl Node {
         addresses::seen_from_this_machine(self.endpoint.local_address())
     }
 
+    /// The address that its socket is bound to.
+    pub fn bound_address(&self) -> std::net::SocketAddr {
+        self.endpoint.local_address()
+    }
+
     /// The state as applied here. It may be behind the leader's: see [`catch_up`](Self::catch_up).
     pub fn state(&self) -> Arc<ClusterState> {
         self.state.borrow().clone()
@@ -113,9 +120,17 @@ impl Node {
         *self.leader.borrow() == Some(self.id)
     }
 
-    /// Asks one other node, once.
-    pub async fn call_node(&self, node: NodeId, request: Request) -> Reply {
-        self.peers.call(node, request).await
+    /// Asks one node, which may be this one, about itself, once.
+    pub async fn call_node(&self, node: NodeId, request: NodeRequest) -> Reply {
+        if node == self.id {
+            self.answer_for_itself(request).await
+        } else {
+            self.peers.call(node, request.into()).await
+        }
+    }
+
+    pub(super) fn roster(&self) -> &Roster {
+        &self.roster
     }
 
     fn is_alive(&self, node: NodeId) -> bool {
@@ -138,14 +153,4 @@ fn is_quorum(voter_sets: &[BTreeSet<NodeId>], nodes: &BTreeSet<NodeId>) -> bool 
 
 fn has_majority(voters: &BTreeSet<NodeId>, nodes: &BTreeSet<NodeId>) -> bool {
     voters.intersection(nodes).count() > voters.len() / 2
-}
-
-/// Runs disk work off the threads that keep the node responsive.
-async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
-    match tokio::task::spawn_blocking(work).await.map_err(|error| error.try_into_panic()) {
-        Ok(value) => value,
-        Err(Ok(panic)) => std::panic::resume_unwind(panic),
-        // The runtime is shutting down, and is about to drop this task too.
-        Err(Err(_)) => std::future::pending().await,
-    }
 }

@@ -9,8 +9,9 @@ use parking_lot::Mutex;
 use tokio::sync::watch;
 
 use super::{Node, raft};
-use crate::cluster::ClusterError;
-use crate::cluster::protocol::{Call, LeaderRequest, MAX_BLOB_BYTES, Reply, Request, Response};
+use crate::cluster::protocol::{Call, LeaderRequest, MAX_BLOB_BYTES, NodeRequest, Reply, Request, Response};
+use crate::cluster::sight::Sight;
+use crate::cluster::{ClusterError, blocking, nimbus, supervisor};
 use crate::net::{Connection, Endpoint, Fault, NetError, Stream};
 
 /// A misconfigured peer calls several times a second.
@@ -64,6 +65,9 @@ impl Node {
         let reply = match call.request {
             Request::Leader(_) if call.forwarded => self.answer_as_leader(call).await,
             Request::Leader(_) => self.ask_leader(&call).await,
+            Request::Node(request) => self.answer_for_itself(request).await,
+            Request::List => nimbus::list(self).await,
+            Request::Status { topology, seen } => nimbus::status(self, &topology, seen).await,
             Request::Ping => Ok(Response::Done),
             Request::Health => self.catch_up().await.map(|()| Response::Done),
             Request::PutBlob => {
@@ -78,6 +82,16 @@ impl Node {
             Request::Raft => return raft::serve(&self.raft, &mut stream).await,
         };
         Ok(stream.send(&reply).await?)
+    }
+
+    pub(super) async fn answer_for_itself(&self, request: NodeRequest) -> Reply {
+        Ok(match request {
+            NodeRequest::Look(paths) => {
+                let look = move || paths.iter().map(|path| (path.clone(), Sight::of(path))).collect();
+                Response::Sights(blocking(look).await)
+            }
+            NodeRequest::Inspect(topology) => Response::Workers(supervisor::inspect(self, &topology).await),
+        })
     }
 
     /// Answers `Unavailable` if this node turns out not to lead, and the caller then tries again.

@@ -71,6 +71,13 @@ pub enum Event {
     },
 }
 
+impl Event {
+    /// What the log answers to an event that has come too late.
+    pub fn refusal(attempt: AttemptNumber) -> String {
+        format!("attempt {attempt} is over")
+    }
+}
+
 pub(in crate::cluster) fn apply(state: &mut ClusterState, name: &str, action: Action) -> Outcome {
     let (known, number) = (state.topologies.get(name), state.attempts + 1);
     let is_running = known.is_some_and(|record| !record.phase.is_over());
@@ -102,7 +109,7 @@ pub(in crate::cluster) fn apply(state: &mut ClusterState, name: &str, action: Ac
             {
                 return Err("one of the nodes is leaving".to_owned());
             }
-            record.follow(attempt, event, number).ok_or_else(|| format!("attempt {attempt} is over"))?;
+            record.follow(attempt, event, number).ok_or_else(|| Event::refusal(attempt))?;
             record
         }
     };

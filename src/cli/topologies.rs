@@ -1,0 +1,84 @@
+//! `kill`, `remove`, `activate` and `deactivate`. Each returns once it has taken effect.
+
+use std::time::Duration;
+
+use clap::Args;
+
+use super::Failure;
+use super::cluster_args::ClusterArgs;
+use super::progress::say;
+use crate::cluster::Client;
+use crate::cluster::status::{State, TopologyStatus};
+use crate::cluster::topologies::Action;
+
+/// Between questions about what only the workers know, and the log does not announce.
+const POLL_PAUSE: Duration = Duration::from_millis(10);
+
+#[derive(Args)]
+pub(super) struct NameArgs {
+    /// The topology's name
+    pub name: String,
+    #[command(flatten)]
+    pub cluster: ClusterArgs,
+}
+
+#[derive(Args)]
+pub(super) struct KillArgs {
+    #[command(flatten)]
+    topology: NameArgs,
+    /// Do not drain: what was done since the last checkpoint is done again if it resumes
+    #[arg(long)]
+    now: bool,
+}
+
+pub(super) fn kill(KillArgs { topology: NameArgs { name, cluster }, now }: &KillArgs) -> Result<(), Failure> {
+    cluster.with_client(async |client| {
+        client.act(name, Action::Kill { drains: !now }).await?;
+        let mut status = client.status(name, None).await?;
+        while !status.listing.state.is_over() {
+            status = next(client, &status).await?;
+        }
+        let reason = status.listing.reason.clone().unwrap_or_default();
+        say(&format!("{name} is {}, at checkpoint {}: {reason}", status.listing.state, status.checkpoint));
+        poll(client, status, |status| status.workers.is_empty()).await
+    })
+}
+
+pub(super) fn remove(NameArgs { name, cluster }: &NameArgs) -> Result<(), Failure> {
+    cluster.with_client(async |client| Ok(client.act(name, Action::Remove).await?))
+}
+
+pub(super) fn activate(NameArgs { name, cluster }: &NameArgs, is_active: bool) -> Result<(), Failure> {
+    cluster.with_client(async |client| {
+        client.act(name, Action::Activate(is_active)).await?;
+        let wanted = if is_active { State::Running } else { State::Inactive };
+        let has_settled = |status: &TopologyStatus| {
+            // Spouts that are not open, or are held up by an outage, follow as soon as they can.
+            let cannot_follow = status.listing.state != wanted || !status.outages.is_empty();
+            cannot_follow || status.components.iter().any(|it| it.is_active) == is_active
+        };
+        poll(client, client.status(name, None).await?, has_settled).await
+    })
+}
+
+/// Waits for a change to the same submission, or for a second.
+pub(super) async fn next(client: &Client, last: &TopologyStatus) -> Result<TopologyStatus, Failure> {
+    let name = &last.listing.name;
+    match client.status(name, Some(last.revision)).await? {
+        status if status.submission == last.submission => Ok(status),
+        _ => Err(Failure::Failed(format!("{name} has ended, and someone has submitted it again"))),
+    }
+}
+
+async fn poll(
+    client: &Client,
+    mut status: TopologyStatus,
+    has_settled: impl Fn(&TopologyStatus) -> bool,
+) -> Result<(), Failure> {
+    let submission = status.submission;
+    while status.submission == submission && !has_settled(&status) {
+        tokio::time::sleep(POLL_PAUSE).await;
+        status = client.status(&status.listing.name, None).await?;
+    }
+    Ok(())
+}
