@@ -1,10 +1,8 @@
 //! How `streamd run` starts, ends and reports.
 
-use std::fs::File;
 use std::io::{Read, Write};
 use std::process::Stdio;
 
-use nix::pty::{Winsize, openpty};
 use rustix::process::Signal;
 use serde_json::json;
 
@@ -170,28 +168,23 @@ fn files_stand_in_for_connectors() {
     run("sample").finish().exits(2).says("SPOUT=FILE");
 }
 
-/// Runs it on a terminal until `awaited` appears, and presses Ctrl-C. Returns the lines that stay on the screen.
-fn screen_after(mut run: Invocation, awaited: &str) -> Vec<String> {
-    let terminal = openpty(&Winsize { ws_row: 24, ws_col: 120, ws_xpixel: 0, ws_ypixel: 0 }, None).unwrap();
-    run.command.env("TERM", "xterm").stdout(terminal.slave.try_clone().unwrap()).stderr(terminal.slave);
-    let (mut process, mut screen, mut shown) = (run.spawn(), File::from(terminal.master), String::new());
-    let (mut piece, mut is_signalled) = ([0; 4096], false);
-    while !shown.contains(" after ") || !shown.ends_with('\n') {
-        let length = screen.read(&mut piece).unwrap_or_else(|error| panic!("{error}: {shown:?}"));
-        shown.push_str(&String::from_utf8_lossy(&piece[..length]));
-        if !is_signalled && shown.matches(awaited).count() >= 3 {
-            process.signal(Signal::INT);
-            is_signalled = true;
-        }
-    }
-    process.wait().exits(0);
+/// Runs it on a terminal, made by util-linux's `script`, until `awaited` appears, and presses Ctrl-C. Returns the
+/// lines that stay on the screen.
+fn screen_after(topology: &str, awaited: &str) -> Vec<String> {
+    let folder = Folder::with(&[("test.toml", topology)]);
+    let line = r#"stty rows 24 cols 120 -echo; exec "$STREAMD" run test.toml --set RATE=50"#;
+    let script = Invocation::of("script", &folder.path("."), &["-qfec", line, "/dev/null"]);
+    let script = script.env("STREAMD", env!("CARGO_BIN_EXE_streamd")).env("SHELL", "/bin/sh");
+    let mut process = script.env("TERM", "xterm").spawn();
+    wait_until("the progress bar", || process.stdout().matches(awaited).count() >= 3);
+    process.stdin().write_all(b"\x03").unwrap();
+    let shown = process.wait().exits(0).stdout;
     shown.lines().map(|line| line.rsplit("\r\x1b[2K").next().unwrap().to_owned()).collect()
 }
 
 #[test]
 fn on_a_terminal_the_progress_bar_leaves_only_results_and_a_summary() {
-    let folder = Folder::new();
-    let mut lines = screen_after(command(&folder, ENDLESS).env("RATE", "50"), " in, ");
+    let mut lines = screen_after(ENDLESS, " in, ");
     let summary = lines.pop().unwrap();
     lines.retain(|line| !line.starts_with("draining"));
     assert!(lines.iter().all(|line| line.parse::<u64>().is_ok()), "{lines:#?}");
