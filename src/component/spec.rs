@@ -50,7 +50,7 @@ impl fmt::Display for Guarantee {
 }
 
 /// A named stream and its fields.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Stream {
     /// Unique within the component.
     pub name: String,
@@ -59,7 +59,7 @@ pub struct Stream {
 }
 
 /// One of a bolt's inputs.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct InputSpec {
     /// The component that emits it.
     pub component: String,
@@ -84,7 +84,7 @@ pub enum Parallelism {
 }
 
 /// Which part of a bolt is being built. See [`Spec::allow_combiner`].
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Stage {
     /// All of it.
     #[default]

@@ -9,7 +9,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
-use super::checkpoint::{CheckpointStore, Manifest, StateDir};
+use super::checkpoint::{CheckpointStore, Manifest, MemoryStore, SharedStore, StateDir};
 use super::counters::{ComponentStatus, Counts};
 use super::hub::Outcome;
 use super::task::Survivors;
@@ -82,6 +82,7 @@ impl Sink for KeptLetters {
 #[derive(Clone, Debug, Default)]
 pub struct LocalCluster {
     state_dir: Option<PathBuf>,
+    is_queried: bool,
     services: Services,
 }
 
@@ -94,6 +95,12 @@ impl LocalCluster {
     /// Takes checkpoints in this directory, and resumes from the last one there.
     pub fn state_dir(mut self, dir: impl AsRef<Path>) -> Self {
         self.state_dir = Some(dir.as_ref().to_owned());
+        self
+    }
+
+    /// Takes checkpoints even without a state directory, in memory, for the sake of [`Running::checkpoints`].
+    pub fn queried(mut self, is_queried: bool) -> Self {
+        self.is_queried = is_queried;
         self
     }
 
@@ -131,10 +138,17 @@ impl LocalCluster {
 
     /// Starts a topology that has already been planned, such as one from a file.
     pub fn start_plan(&self, plan: Plan) -> Result<Running, RunError> {
-        let opened = self.state_dir.as_ref().map(|dir| StateDir::open(dir, &plan.topology.name));
-        let checkpoints = opened.transpose().map_err(RunError::Failed)?;
-        let checkpoints =
-            checkpoints.map(|(store, manifest)| (Arc::new(store) as Arc<dyn CheckpointStore>, manifest));
+        let name = &plan.topology.name;
+        let store = match &self.state_dir {
+            Some(dir) => {
+                let (store, manifest) = StateDir::open(dir, name).map_err(RunError::Failed)?;
+                Some(SharedStore::new(store, manifest))
+            }
+            None => self.is_queried.then(|| SharedStore::new(MemoryStore::default(), Manifest::fresh(name))),
+        };
+        let checkpoints = store
+            .as_ref()
+            .map(|store| (store.clone() as Arc<dyn CheckpointStore>, (*store.latest()).clone()));
         let resumed =
             checkpoints.as_ref().map(|(_, manifest)| manifest.clone()).filter(|manifest| manifest.id > 0);
         let attempt = Attempt {
@@ -147,7 +161,7 @@ impl LocalCluster {
             services: self.services.clone(),
             survivors: Survivors::default(),
         };
-        Ok(Running { worker: attempt.start().map_err(RunError::Failed)?, resumed, kept: None })
+        Ok(Running { worker: attempt.start().map_err(RunError::Failed)?, resumed, store, kept: None })
     }
 }
 
@@ -156,6 +170,7 @@ impl LocalCluster {
 pub struct Running {
     worker: Worker,
     resumed: Option<Manifest>,
+    store: Option<Arc<SharedStore>>,
     /// The builder keeps the `Local`s of its components alive.
     kept: Option<(TopologyBuilder, KeptLetters)>,
 }
@@ -164,6 +179,11 @@ impl Running {
     /// The checkpoint that it started from, unless it started afresh.
     pub fn resumed_from(&self) -> Option<&Manifest> {
         self.resumed.as_ref()
+    }
+
+    /// Its checkpoints, if it takes any.
+    pub fn checkpoints(&self) -> Option<&Arc<SharedStore>> {
+        self.store.as_ref()
     }
 
     /// A handle, also for other threads, to watch, pause or stop it.

@@ -20,7 +20,7 @@ mod trees;
 mod wiring;
 mod worker;
 
-pub use checkpoint::{CheckpointStore, Manifest, MemoryStore, Restored, query};
+pub use checkpoint::{CheckpointStore, Manifest, MemoryStore, Restored, SharedStore, query};
 pub use counters::{ComponentStatus, Counts};
 pub use flow::{Channel, Gauge, Message, Watermark};
 pub use hub::{Outcome, SendNote};

@@ -241,6 +241,11 @@ impl Worker {
         &self.inbound
     }
 
+    /// What the worker shares with its tasks.
+    pub fn services(&self) -> &Services {
+        &self.hub.services
+    }
+
     /// Takes a note from another worker of this attempt.
     pub fn deliver(&self, note: Note) {
         self.hub.deliver(note.0);

@@ -1,5 +1,6 @@
 //! Topologies: their definition, from a file or a builder, and the checked plan that the engine runs.
 
+mod blueprint;
 mod builder;
 mod definition;
 mod event_time;
@@ -10,6 +11,7 @@ mod planner;
 mod routing;
 mod rules;
 
+pub use blueprint::Blueprint;
 pub use builder::{Declarer, StreamId, TopologyBuilder};
 pub use definition::{ComponentDef, EventTime, InputDef, Options, Topology};
 pub use file::{Draft, Mistake, Secrets, TopologyFile, Unreadable, Variables};

@@ -72,6 +72,11 @@ impl Manifest {
         self.tasks.iter().copied().chain(self.state.values().flat_map(Layers::blobs))
     }
 
+    /// The blobs of one component's keyed state.
+    pub fn state_blobs(&self, component: &str) -> impl Iterator<Item = BlobId> {
+        self.state.get(component).into_iter().flat_map(Layers::blobs)
+    }
+
     pub(super) fn next(&self, parts: Vec<Part>, has_finished: bool) -> Self {
         let mut next = Self { run: self.run, id: self.id + 1, has_finished, ..Self::fresh(&self.topology) };
         for part in parts {

@@ -11,6 +11,7 @@ mod manifest;
 mod memory;
 mod query;
 mod restore;
+mod shared;
 #[cfg(test)]
 mod simulation;
 mod snapshot;
@@ -23,6 +24,7 @@ pub use manifest::{CheckpointStore, Manifest, Part};
 pub use memory::MemoryStore;
 pub use query::query;
 pub use restore::Restored;
+pub use shared::SharedStore;
 pub use snapshot::{SavedRows, StateDelta, Taken, TaskSnapshot};
 pub use state_dir::StateDir;
 pub use writer::{Job, write_checkpoints};

@@ -82,21 +82,29 @@ impl Restored {
         groups: &Range<usize>,
         state: &mut dyn Managed,
     ) -> Result<Layers, String> {
-        let mut layers = self.manifest.state.get(component).cloned().unwrap_or_default();
-        layers.retain(|group| groups.contains(&group));
-        for layer in layers.iter() {
-            let blob = self.store.get(layer.blob)?;
-            for &(group, start, end) in &layer.groups {
-                let bytes = blob
-                    .get(start..end)
-                    .ok_or_else(|| format!("the snapshot {} is too short", layer.blob))?;
-                state
-                    .load(group, bytes)
-                    .map_err(|cause| format!("its saved state does not fit ({cause}); {REMEDY}"))?;
-            }
-        }
-        Ok(layers)
+        load_state((&self.manifest, &*self.store), component, groups, state)
     }
+}
+
+pub(super) fn load_state(
+    (manifest, store): (&Manifest, &dyn CheckpointStore),
+    component: &str,
+    groups: &Range<usize>,
+    state: &mut dyn Managed,
+) -> Result<Layers, String> {
+    let mut layers = manifest.state.get(component).cloned().unwrap_or_default();
+    layers.retain(|group| groups.contains(&group));
+    for layer in layers.iter() {
+        let blob = store.get(layer.blob)?;
+        for &(group, start, end) in &layer.groups {
+            let bytes =
+                blob.get(start..end).ok_or_else(|| format!("the snapshot {} is too short", layer.blob))?;
+            state
+                .load(group, bytes)
+                .map_err(|cause| format!("its saved state does not fit ({cause}); {REMEDY}"))?;
+        }
+    }
+    Ok(layers)
 }
 
 fn is_of(task: &TaskSnapshot, node: &Node) -> bool {
