@@ -2,6 +2,7 @@
 
 mod check;
 mod cluster_args;
+mod data;
 mod diagnostics;
 mod new;
 #[cfg(feature = "node")]
@@ -11,6 +12,7 @@ mod output;
 mod progress;
 mod run;
 mod run_files;
+mod run_listen;
 mod status;
 mod submit;
 mod topologies;
@@ -64,6 +66,12 @@ enum Command {
     Activate(topologies::NameArgs),
     /// Pause a topology's spouts
     Deactivate(topologies::NameArgs),
+    /// Send JSON lines from standard input to a feeder spout, and wait until they are committed
+    Feed(data::FeedArgs),
+    /// Print a bolt's committed state, as one JSON line for each key
+    Query(data::QueryArgs),
+    /// Print the records that a topology could not process, as JSON lines
+    DeadLetters(topologies::NameArgs),
     /// What a node starts. The name is only there for `ps` to show
     #[command(name = worker::SUBCOMMAND, hide = true)]
     Worker { topology: String },
@@ -114,6 +122,9 @@ pub fn main() -> ExitCode {
         Command::Remove(args) => topologies::remove(&args),
         Command::Activate(args) => topologies::activate(&args, true),
         Command::Deactivate(args) => topologies::activate(&args, false),
+        Command::Feed(args) => data::feed(&args),
+        Command::Query(args) => data::query(&args, &builtin::registry()),
+        Command::DeadLetters(args) => data::dead_letters(&args, &builtin::registry()),
         Command::Worker { topology: _ } => worker::run(builtin::registry()).map_err(Failure::Failed),
         Command::Token => output::print(Token::generate().reveal()),
         Command::Nodes(args) => nodes::nodes(&args),

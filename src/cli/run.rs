@@ -15,6 +15,8 @@ use super::diagnostics::FileArgs;
 use super::output::counted;
 use super::progress::{self, Progress};
 use super::run_files::{self, StandIns};
+use super::run_listen::ListenArgs;
+use crate::cluster::listener::Profile;
 use crate::component::{Interval, Registry};
 use crate::engine::{LocalCluster, Manifest, Outcome, Worker};
 
@@ -25,6 +27,7 @@ const EXAMPLES: &str = "\
 Examples:
   streamd run topologies/hello.toml
   streamd run topologies/wordcount.toml --set INPUT=$PWD/book.txt --set OUTPUT=$PWD/counts.tsv
+  streamd run topologies/counter.toml --listen --set OUTPUT=$PWD/totals.tsv
   streamd run pipeline.toml --state-dir state --for 10m
   streamd run pipeline.toml --input events=sample.jsonl --output alerts=alerts.jsonl
 
@@ -46,15 +49,22 @@ pub(super) struct RunArgs {
     limit: Option<Interval>,
     #[command(flatten)]
     stand_ins: StandIns,
+    #[command(flatten)]
+    listen: ListenArgs,
 }
 
 pub(super) fn run(args: &RunArgs, registry: Registry) -> Result<(), Failure> {
     let mut loaded = args.file.load(&registry)?;
     args.stand_ins.apply(&mut loaded.draft)?;
     let name = loaded.draft.topology().name.clone();
+    let secrets = loaded.draft.secrets();
     let plan = loaded.plan(registry, &run_files::environment(&name)?)?;
 
-    let cluster = args.state_dir.iter().fold(LocalCluster::new(), LocalCluster::state_dir);
+    let listener = args.listen.bind(&plan.topology)?;
+    let profile = Profile::of(&plan, secrets, run_files::dead_letters_name(&name));
+
+    let cluster =
+        args.state_dir.iter().fold(LocalCluster::new(), LocalCluster::state_dir).queried(listener.is_some());
     let progress = Progress::on_terminal(&plan, cluster.services());
     let signals = Signals::new([SIGINT, SIGTERM])?;
     // Past `ulimit -f`, a write then fails and names its file, where the signal would kill silently.
@@ -62,6 +72,10 @@ pub(super) fn run(args: &RunArgs, registry: Registry) -> Result<(), Failure> {
     let running = cluster.start_plan(plan)?;
     let worker = running.worker().clone();
     stop_when_signalled(signals, worker.clone(), progress.is_some())?;
+    if let Some(listener) = &listener {
+        listener.serve(profile, &running);
+        progress::say(&format!("{name} is listening on {}", listener.address()));
+    }
     if let Some((manifest, dir)) = running.resumed_from().zip(args.state_dir.as_ref()) {
         progress::say(&format!(
             "resuming {name} from checkpoint {} in {}{}",

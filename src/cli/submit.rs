@@ -22,7 +22,7 @@ use crate::cluster::topologies::{Action, Definition, Outline, Submission};
 use crate::component::{Registry, Role};
 use crate::engine::Manifest;
 use crate::net::encode;
-use crate::topology::{Environment, Topology};
+use crate::topology::{Blueprint, Environment, Topology};
 
 /// How long to wait for a topology whose start is held up by an outage.
 const OUTAGE_PATIENCE: Duration = Duration::from_secs(10);
@@ -64,8 +64,10 @@ pub(super) fn submit(args: &SubmitArgs, registry: Registry) -> Result<(), Failur
     let name = topology.name.clone();
     args.cluster.with_client(async |client| {
         environment.cores = cores(&client.nodes().await?, topology.options.workers);
-        let definition = Definition { topology, environment };
-        let outline = Outline::of(&definition.clone().plan(registry, None).map_err(Failure::Usage)?);
+        let mut definition = Definition { topology, environment, stateful: Vec::new() };
+        let plan = definition.clone().plan(registry, None).map_err(Failure::Usage)?;
+        let outline = Outline::of(&plan);
+        definition.stateful = Blueprint::all(&plan);
         let homes =
             outline.files().into_iter().map(|path| (path.clone(), Sight::of(&path).home(None))).collect();
         let upload = async |bytes: Option<Bytes>| match bytes {

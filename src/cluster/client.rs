@@ -36,6 +36,12 @@ impl Client {
         Self { endpoint, addresses: addresses.into(), current: Arc::default() }
     }
 
+    /// A client that may also turn to the nodes at `more`.
+    pub(super) fn also_knowing(self, mut more: Vec<String>) -> Self {
+        more.retain(|address| !self.addresses.contains(address));
+        Self { addresses: self.addresses.iter().cloned().chain(more).collect(), ..self }
+    }
+
     /// Sends a request and waits for its response, for as long as the node lives and works on it.
     pub async fn call(&self, request: impl Into<Request>) -> Reply {
         Ok(self.open(request).await?.0)

@@ -5,12 +5,15 @@
 
 pub mod bundle;
 mod client;
+pub mod feed;
+pub mod listener;
 pub mod local;
 #[cfg(feature = "node")]
 mod nimbus;
 #[cfg(feature = "node")]
 pub mod node;
 pub mod protocol;
+pub mod query;
 pub mod sight;
 pub mod state;
 pub mod status;

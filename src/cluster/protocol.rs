@@ -10,10 +10,12 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
+use super::feed::{FeedReply, FeedRequest};
+use super::query::SavedState;
 use super::sight::Sight;
 use super::status::{Listing, Sighting, TopologyStatus};
 use super::{Change, ClusterError, Member};
-use crate::net::NodeId;
+use crate::net::{NodeId, Stream};
 use crate::store::BlobId;
 
 /// The most that one blob holds.
@@ -71,6 +73,17 @@ pub enum Request {
     Ping,
     /// Answered with `Done` once this node is a member and up to date with a leader.
     Health,
+    /// Answered with `Feed`; the stream then carries lines and confirmations.
+    Feed(FeedRequest),
+    /// Answered with `State`, as of every commit so far.
+    State {
+        /// The topology's name.
+        topology: String,
+        /// One of its bolts with state.
+        component: String,
+    },
+    /// Answered with `File` if this topology's dead letters are in one, and with `Done` if they are state.
+    DeadLetterFile(String),
     /// Stores the bulk that follows on this node and a majority of the voters. Answered with `Blob`.
     PutBlob,
     /// Finds a blob anywhere in the cluster. Answered with `Blob`, then the bulk.
@@ -138,6 +151,12 @@ pub enum Response {
     Sights(BTreeMap<PathBuf, Sight>),
     /// A node's workers.
     Workers(Vec<Sighting>),
+    /// Whether a feeder can be reached.
+    Feed(FeedReply),
+    /// Where a bolt's committed state is.
+    State(Box<SavedState>),
+    /// A file's contents follow, as bulk.
+    File,
     /// The blob in question.
     Blob(BlobId),
 }
@@ -147,6 +166,16 @@ impl Response {
     pub fn unexpected(self) -> ClusterError {
         ClusterError::Refused(format!("a node gave an answer that does not fit the request: {self:?}"))
     }
+}
+
+/// The answer to `GetBlob` and `GetCopy`.
+pub(super) async fn send_blob(
+    mut stream: Stream,
+    id: BlobId,
+    found: Result<bytes::Bytes, ClusterError>,
+) -> Result<(), ClusterError> {
+    stream.send(&found.as_ref().map(|_| Response::Blob(id))).await?;
+    Ok(stream.send_bulk(found?).await?)
 }
 
 /// A node, as the leader sees it.

@@ -230,14 +230,12 @@ impl TopologyStatus {
                 is_active: live.is_some_and(|live| live.is_active),
             }
         };
-        let weaknesses =
-            outline.weaknesses.iter().map(|(name, gives, why)| format!("`{name}` gives only {gives}: {why}"));
         Self {
             listing,
             workers,
             components: outline.components.iter().map(report).collect(),
             outages: outages.iter().filter(|_| record.assignment.is_some()).map(hide).collect(),
-            weaknesses: weaknesses.collect(),
+            weaknesses: outline.describe_weaknesses(),
             last_setback: record.setback.as_ref().map(|setback| hide(&setback.cause)),
             checkpoint: record.manifest.id,
             resumed_from: record.resumed_from,

@@ -121,6 +121,22 @@ impl Endpoint {
         Some(Incoming { quic, identity: self.identity.lock().clone() })
     }
 
+    /// Has `answer` take each stream of each caller, in a task of its own, until the endpoint is closed.
+    pub async fn serve<F>(self, answer: impl Fn(Stream) -> F + Clone + Send + 'static)
+    where
+        F: Future<Output: Send> + Send + 'static,
+    {
+        while let Some(incoming) = self.accept().await {
+            let answer = answer.clone();
+            tokio::spawn(async move {
+                let Ok(connection) = incoming.establish().await else { return };
+                while let Ok(stream) = connection.accept().await {
+                    tokio::spawn(answer(stream));
+                }
+            });
+        }
+    }
+
     /// Ends every connection, and gives the peers a moment to hear of it.
     pub async fn close(&self) {
         self.quic.close(0u8.into(), b"it is shutting down");

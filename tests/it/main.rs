@@ -2,6 +2,7 @@
 
 mod aggregates;
 mod api;
+mod counter;
 mod examples;
 mod expressions;
 mod files;

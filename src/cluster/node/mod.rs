@@ -6,6 +6,7 @@
 mod addresses;
 mod blobs;
 mod consensus;
+mod data;
 mod data_dir;
 mod error;
 mod formation;

@@ -9,7 +9,9 @@ use parking_lot::Mutex;
 use tokio::sync::watch;
 
 use super::{Node, raft};
-use crate::cluster::protocol::{Call, LeaderRequest, MAX_BLOB_BYTES, NodeRequest, Reply, Request, Response};
+use crate::cluster::protocol::{
+    Call, LeaderRequest, MAX_BLOB_BYTES, NodeRequest, Reply, Request, Response, send_blob,
+};
 use crate::cluster::sight::Sight;
 use crate::cluster::{ClusterError, blocking, nimbus, supervisor};
 use crate::net::{Connection, Endpoint, Fault, NetError, Stream};
@@ -70,6 +72,9 @@ impl Node {
             Request::Status { topology, seen } => nimbus::status(self, &topology, seen).await,
             Request::Ping => Ok(Response::Done),
             Request::Health => self.catch_up().await.map(|()| Response::Done),
+            Request::Feed(request) => return self.relay_feed(request, stream).await,
+            Request::State { topology, component } => self.saved_state(&topology, &component).await,
+            Request::DeadLetterFile(_) => Ok(Response::Done),
             Request::PutBlob => {
                 self.put_blob(stream.receive_bulk(MAX_BLOB_BYTES).await?).await.map(Response::Blob)
             }
@@ -111,15 +116,6 @@ impl Node {
             }
         })
     }
-}
-
-async fn send_blob(
-    mut stream: Stream,
-    id: crate::store::BlobId,
-    found: Result<bytes::Bytes, ClusterError>,
-) -> Result<(), ClusterError> {
-    stream.send(&found.as_ref().map(|_| Response::Blob(id))).await?;
-    Ok(stream.send_bulk(found?).await?)
 }
 
 /// Logs why callers were turned away, without letting them fill the log.

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::component::{Guarantee, Registry};
 use crate::store::BlobId;
-use crate::topology::{Environment, Plan, Secrets, Topology};
+use crate::topology::{Blueprint, Environment, Plan, Secrets, Topology};
 
 /// A topology, as the log holds it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -30,6 +30,8 @@ pub struct Definition {
     pub topology: Topology,
     /// As it was when the topology was submitted.
     pub environment: Environment,
+    /// For clients that read state, and may be where no plan can be made.
+    pub stateful: Vec<Blueprint>,
 }
 
 impl Definition {
@@ -110,6 +112,14 @@ impl Outline {
             components: written().map(|node| (node.name().to_owned(), node.parallelism)).collect(),
             chains,
         }
+    }
+
+    /// Each of the `weaknesses`, in words.
+    pub fn describe_weaknesses(&self) -> Vec<String> {
+        self.weaknesses
+            .iter()
+            .map(|(name, gives, why)| format!("`{name}` gives only {gives}: {why}"))
+            .collect()
     }
 
     /// Every executor, as in [`Plan::executors`].

@@ -15,6 +15,7 @@ use tokio::time::{sleep, timeout};
 
 use super::wire::{Admission, AttemptId, Opening, Post, Purpose, Sequence};
 use super::{Mesh, channel};
+use crate::cluster::feed::{self, Route};
 use crate::engine::{ChannelId, Outcome, RemoteChannel, SendNote, Worker};
 use crate::net::{Connection, MAX_STREAMS, NetError, Stream};
 
@@ -203,6 +204,10 @@ impl Exchange {
     /// Takes a stream of this attempt, if it is one that is expected and has not come before.
     pub(super) async fn admit(self: Arc<Self>, purpose: Purpose, mut stream: Stream) -> Result<(), NetError> {
         let expected = match purpose {
+            Purpose::Feed(route) => {
+                self.spawn(self.index, self.clone().take_feed(route, stream));
+                return Ok(());
+            }
             Purpose::Notes(peer) => (peer < self.peers.len() && peer != self.index).then_some((peer, None)),
             Purpose::Channel(id) => {
                 let remote = self.worker.inbound().iter().find(|remote| remote.id == id);
@@ -213,7 +218,7 @@ impl Exchange {
             self.admitted.lock().insert((*peer, remote.as_ref().map(|remote| remote.id)))
         };
         let Some((peer, remote)) = expected.filter(is_new) else {
-            return stream.send(&Admission::Err(format!("it expects no stream for {purpose:?}"))).await;
+            return stream.send(&Admission::Err("it expects no such stream".to_owned())).await;
         };
         let exchange = self.clone();
         self.spawn(peer, async move {
@@ -223,6 +228,12 @@ impl Exchange {
                 None => Ok(exchange.take_notes(peer, stream).await?),
             }
         });
+        Ok(())
+    }
+
+    /// A client that goes away does the attempt no harm.
+    async fn take_feed(self: Arc<Self>, route: Route, stream: Stream) -> Result<(), Breach> {
+        _ = feed::serve(self.worker.services(), &route, &Admission::Ok(()), stream).await;
         Ok(())
     }
 

@@ -28,25 +28,14 @@ impl Mesh {
     /// any thread.
     pub fn new(endpoint: Endpoint) -> Self {
         let mesh = Self { endpoint, runtime: Handle::current(), latest: watch::Sender::new(None) };
-        tokio::spawn(mesh.clone().accept());
+        let server = mesh.clone();
+        tokio::spawn(mesh.endpoint.clone().serve(move |stream| server.clone().admit(stream)));
         mesh
     }
 
     /// Prepares an attempt in which this process is number `worker` among those at `addresses` (`host:port`).
     pub fn link(&self, attempt: AttemptId, worker: usize, addresses: Vec<String>) -> (Link, SendNote) {
         Link::new(self.clone(), attempt, worker, addresses)
-    }
-
-    async fn accept(self) {
-        while let Some(incoming) = self.endpoint.accept().await {
-            let mesh = self.clone();
-            tokio::spawn(async move {
-                let Ok(connection) = incoming.establish().await else { return };
-                while let Ok(stream) = connection.accept().await {
-                    tokio::spawn(mesh.clone().admit(stream));
-                }
-            });
-        }
     }
 
     /// A stream that fails before it is admitted is its opener's concern alone.

@@ -7,6 +7,7 @@ use bytes::Bytes;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use crate::cluster::feed::Route;
 use crate::engine::{ChannelId, Note, Outcome, Watermark};
 use crate::net::{NetError, Reader, Writer};
 
@@ -38,6 +39,8 @@ pub enum Purpose {
     Notes(usize),
     /// [`Item`]s, which are answered with [`Credit`]s.
     Channel(ChannelId),
+    /// A client's lines, which a node passes on.
+    Feed(Route),
 }
 
 /// Whether a stream is taken, or why not.
