@@ -7,11 +7,14 @@ import sys
 from dataclasses import asdict
 from pathlib import Path
 
-from driver import footprint, report, targets, throughput
+from driver import cluster_probes, footprint, report, targets, throughput
 from driver.jobs import FILES, WORKLOADS, Setup
 from driver.peers import Peers
 from driver.process import BenchError, call
 from driver.streamd import Streamd
+
+USUAL_PROBES = footprint.PROBES | cluster_probes.PROBES
+PROBES = USUAL_PROBES | cluster_probes.OPTIONAL_PROBES
 
 
 def positive(text: str) -> int:
@@ -31,7 +34,7 @@ def arguments() -> argparse.Namespace:
     add("--inputs", type=folder, metavar="DIR", help="where the input files are or go (default: under WORK)")
     add("--binaries", type=folder, metavar="DIR", help="a built streamd, such as target/release (default: build it)")
     add("--engine", nargs="+", action="extend", choices=[*Peers.ENGINES, *Streamd.ENGINES], help="default: all")
-    add("--workload", nargs="+", action="extend", choices=[*WORKLOADS, *footprint.PROBES], help="default: all")
+    add("--workload", nargs="+", action="extend", choices=[*WORKLOADS, *PROBES], help="default: all but saturation")
     add("--runs", type=positive, default=3, metavar="N", help="runs of each engine on each workload (default: 3)")
     add("--scale", type=float, default=1.0, help="size of generated inputs, relay and keys (default: 1)")
     add("--seed", type=int, default=1, help="for generated inputs (default: 1)")
@@ -58,14 +61,14 @@ def main() -> int:
     args = arguments()
     setup = Setup(args.work, args.inputs or args.work / f"inputs-{args.scale:g}-{args.seed}", args.scale)
     peers, streamd = Peers(setup, args.jvm_option), Streamd(setup, args.binaries)
-    chosen = args.workload or [*WORKLOADS, *footprint.PROBES]
+    chosen = args.workload or [*WORKLOADS, *USUAL_PROBES]
     jobs = [
         job
         for job in (*peers.jobs(), *streamd.jobs())
         if job.workload in chosen and (not args.engine or job.engine in args.engine)
     ]
     has_streamd = not args.engine or any(engine in Streamd.ENGINES for engine in args.engine)
-    probes = [probe for name, probe in footprint.PROBES.items() if name in chosen and has_streamd]
+    probes = [probe for name, probe in PROBES.items() if name in chosen and has_streamd]
     if not jobs and not probes:
         raise BenchError("none of these engines runs any of these workloads")
     if any(job.workload in FILES and not setup.input_file(job.workload).exists() for job in jobs):

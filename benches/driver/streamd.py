@@ -2,6 +2,7 @@
 
 import json
 import os
+import sys
 from datetime import datetime
 from functools import cache, cached_property, partial
 from pathlib import Path
@@ -34,17 +35,19 @@ class Streamd:
         "streamd-checkpoints": list(FILES),
         "streamd-rust": ["wordcount", "relay"],
         "streamd-rust-acked": ["wordcount", "relay"],
+        "streamd-cluster-acked": ["relay"],
     }
 
     def __init__(self, setup: Setup, binaries: Path | None) -> None:
         self.setup, self.given_binaries = setup, binaries
 
     def jobs(self) -> list[Job]:
+        ways = {"streamd-rust": self.from_rust, "streamd-cluster": self.on_cluster}
         return [
             Job(
                 engine,
                 workload,
-                partial(self.from_rust if "rust" in engine else self.from_file, engine, workload),
+                partial(ways.get(engine.removesuffix("-acked"), self.from_file), engine, workload),
                 with_epoch_millis if workload in ("logstats", "ads") else bytes,
             )
             for engine, workloads in self.ENGINES.items()
@@ -80,3 +83,6 @@ class Streamd:
     def from_rust(self, engine: str, workload: str, out: Path) -> list[Command]:
         mode: Command = ["--acked"] if engine == "streamd-rust-acked" else ["--state-dir", out / "state"]
         return [[self.rust_api, *mode, workload, self.setup.source(workload), out]]
+
+    def on_cluster(self, engine: str, workload: str, out: Path) -> list[Command]:
+        return [[sys.executable, BENCHES / "cluster_relay.py", self.built("streamd"), self.setup.source(workload), out]]

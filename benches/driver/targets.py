@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from . import footprint
+from . import cluster_probes, footprint
 from .jobs import FILES
 
 
@@ -30,6 +30,14 @@ TARGETS = [
     Target(footprint.IDLE_PERCENT, "under", 1),
     Target(footprint.KEYS_PEAK, "under", 1536),
     Target(footprint.KEYS_RESTORE, "under", 5),
+    Target(cluster_probes.READY, "under", 2),
+    Target(cluster_probes.FIRST_TUPLE, "under", 0.5),
+    Target(cluster_probes.WORKER_KILLED, "under", 1),
+    Target(cluster_probes.LEADER_KILLED, "under", 4),
+    Target(cluster_probes.FALSE_ALARMS, "under", 1),
+    Target("relay on streamd-cluster-acked: times the best Flink", "at least", 2),
+    Target(cluster_probes.IDLE_MIB, "under", 80),
+    Target(cluster_probes.IDLE_PERCENT, "under", 2),
 ]
 
 
