@@ -91,11 +91,10 @@ impl Site {
         before + 6 * PART
     }
 
-    /// Runs the counter as the "node" `run`.
-    fn run(&mut self, args: &[&str]) -> Process {
+    /// Runs a topology as the "node" `run`.
+    fn run(&mut self, file: &str, args: &[&str]) -> Process {
         let (address, setting) = (self.cluster.address("run"), self.output_setting());
-        let run =
-            self.via("run", &["run", COUNTER, "--set", &setting, "--listen", &address]).args(args).spawn();
+        let run = self.via("run", &["run", file, "--set", &setting, "--listen", &address]).args(args).spawn();
         wait_until("it listens", || run.stderr().contains("is listening"));
         run
     }
@@ -259,7 +258,7 @@ fn equal_byte_strings_from_two_workers_reach_the_same_task() {
 #[test]
 fn a_run_that_listens_is_fed_queried_paused_and_killed() {
     let mut site = Site { cluster: Cluster::empty(), folder: Folder::new() };
-    let run = site.run(&[]);
+    let run = site.run(COUNTER, &[]);
     site.via("run", &["feed", "counter", "numbers"]).stdin(lines(0..IDS) + "oops\n").finish().exits(0);
     site.assert_counted("run", IDS);
     wait_until("the dead letter is written", || !site.folder.dead_letters("counter").is_empty());
@@ -282,12 +281,38 @@ fn a_run_that_listens_is_fed_queried_paused_and_killed() {
 }
 
 #[test]
+fn a_feed_does_not_wait_for_the_checkpoint_interval_under_any_guarantee() {
+    let counter = std::fs::read_to_string(COUNTER).unwrap();
+    for guarantee in ["exactly-once", "at-least-once", "at-most-once"] {
+        let mut site = Site { cluster: Cluster::empty(), folder: Folder::new() };
+        site.folder
+            .write("slow.toml", format!("guarantee = '{guarantee}'\ncheckpoint_interval = '1h'\n{counter}"));
+        let _run = site.run("slow.toml", &[]);
+        for text in ["\n".to_owned(), lines(0..IDS)] {
+            site.via("run", &["feed", "counter", "numbers"]).stdin(text).finish().exits(0);
+        }
+        site.assert_counted("run", IDS);
+    }
+}
+
+#[test]
+fn a_stop_without_a_state_directory_ends_the_input_of_a_run_that_listens() {
+    let mut site = Site { cluster: Cluster::empty(), folder: Folder::new() };
+    site.folder
+        .write("final.toml", std::fs::read_to_string(COUNTER).unwrap().replace("\"each\"", "\"final\""));
+    let run = site.run("final.toml", &[]);
+    site.via("run", &["feed", "counter", "numbers"]).stdin(lines(7..8).repeat(3)).finish().exits(0);
+    run.end_with(Signal::INT).exits(0);
+    assert_eq!(site.folder.read("out.tsv"), "7\t3\n");
+}
+
+#[test]
 fn a_feed_outlasts_a_run_that_crashes_and_resumes() {
     let mut site = Site { cluster: Cluster::empty(), folder: Folder::new() };
-    let mut run = Some(site.run(&["--state-dir", "state"]));
+    let mut run = Some(site.run(COUNTER, &["--state-dir", "state"]));
     let count = site.feed_through("run", 0, |site| {
         run.take().unwrap().end_with(Signal::KILL);
-        run = Some(site.run(&["--state-dir", "state"]));
+        run = Some(site.run(COUNTER, &["--state-dir", "state"]));
     });
     site.assert_counted("run", count);
 }

@@ -29,6 +29,12 @@ fn the_acknowledgement_demo_has_one_fail_five_acks_and_eleven_lines() {
 }
 
 #[test]
+fn counter() {
+    let total = |id| (1..=1000).filter(|count| count % 5 == id).sum::<i32>();
+    assert_eq!(run("counter", "").0, sorted((0..5).map(|id| format!("{id}\t{}", total(id)))));
+}
+
+#[test]
 fn double_and_triple() {
     assert_eq!(run("double_and_triple", "").0, sorted((0..10).map(|n| format!("{}\t{}", n * 2, n * 3))));
 }
