@@ -7,13 +7,13 @@ import sys
 from dataclasses import asdict
 from pathlib import Path
 
-from driver import cluster_probes, footprint, report, targets, throughput
+from driver import cluster_probes, footprint, multilang, report, targets, throughput
 from driver.jobs import FILES, WORKLOADS, Setup
 from driver.peers import Peers
 from driver.process import BenchError, call
 from driver.streamd import Streamd
 
-USUAL_PROBES = footprint.PROBES | cluster_probes.PROBES
+USUAL_PROBES = footprint.PROBES | {"multilang": multilang.pystorm} | cluster_probes.PROBES
 PROBES = USUAL_PROBES | cluster_probes.OPTIONAL_PROBES
 
 

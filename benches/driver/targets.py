@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from . import cluster_probes, footprint
+from . import cluster_probes, footprint, multilang
 from .jobs import FILES
 
 
@@ -30,6 +30,7 @@ TARGETS = [
     Target(footprint.IDLE_PERCENT, "under", 1),
     Target(footprint.KEYS_PEAK, "under", 1536),
     Target(footprint.KEYS_RESTORE, "under", 5),
+    *(Target(multilang.share(guarantee), "at least", 85) for guarantee in multilang.PURE),
     Target(cluster_probes.READY, "under", 2),
     Target(cluster_probes.FIRST_TUPLE, "under", 0.5),
     Target(cluster_probes.WORKER_KILLED, "under", 1),

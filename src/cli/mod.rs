@@ -4,6 +4,7 @@ mod check;
 mod cluster_args;
 mod data;
 mod diagnostics;
+mod import;
 mod new;
 #[cfg(feature = "node")]
 mod node;
@@ -46,6 +47,8 @@ enum Command {
     Check(check::CheckArgs),
     /// Write a starter project
     New(new::NewArgs),
+    /// Turn a Storm Flux file or a streamparse project into a topology file
+    Import(import::ImportArgs),
     /// Start a new cluster with this node, or resume the node in its data directory
     #[cfg(feature = "node")]
     Start(node::NodeArgs),
@@ -126,6 +129,7 @@ pub fn main() -> ExitCode {
         Command::Query(args) => data::query(&args, &builtin::registry()),
         Command::DeadLetters(args) => data::dead_letters(&args, &builtin::registry()),
         Command::Worker { topology: _ } => worker::run(builtin::registry()).map_err(Failure::Failed),
+        Command::Import(args) => import::import(&args),
         Command::Token => output::print(Token::generate().reveal()),
         Command::Nodes(args) => nodes::nodes(&args),
         Command::Health(args) => nodes::health(&args),

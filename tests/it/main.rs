@@ -7,6 +7,7 @@ mod examples;
 mod expressions;
 mod files;
 mod formats;
+mod import;
 mod joins;
 mod multilang;
 mod node_security;

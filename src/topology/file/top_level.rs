@@ -6,7 +6,7 @@ use super::components;
 use super::document::Entries;
 use super::keys::Keys;
 use crate::component::{Folders, Problem, Registry, Role, closest};
-use crate::topology::{ComponentDef, Options, Topology};
+use crate::topology::{ComponentDef, Options, Topology, tidy_name};
 use crate::tuple::Value;
 
 pub(super) fn read(
@@ -39,8 +39,7 @@ pub(super) fn is_option(key: &str) -> bool {
 }
 
 fn default_name(file: &Path) -> String {
-    let stem = file.file_stem().unwrap_or_default().to_string_lossy();
-    stem.replace(|it: char| !it.is_alphanumeric() && it != '_', "-")
+    tidy_name(&file.file_stem().unwrap_or_default().to_string_lossy())
 }
 
 fn read_options(keys: &mut Keys<'_>) -> Options {
