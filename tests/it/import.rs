@@ -139,10 +139,9 @@ streams:
 /// Has streamparse write its quick-start project, and imports that as `wordcount/wordcount.toml`.
 fn quick_start(folder: &Folder) -> Option<OsString> {
     let path = path_with_clients()?;
-    Invocation::of("sparse", &folder.path(""), &["quickstart", "wordcount"])
-        .env("PATH", &path)
-        .finish()
-        .exits(0);
+    let sparse = Invocation::of("sparse", &folder.path(""), &["quickstart", "wordcount"]).env("PATH", &path);
+    // It asks for this variable when it is run as root, as in a container.
+    sparse.env("LEIN_ROOT", "1").finish().exits(0);
     let import =
         folder.streamd(&["import", "wordcount", "-o", "wordcount/wordcount.toml"]).env("PATH", &path);
     import.finish().exits(0).says("virtualenvs/wordcount.txt");
@@ -157,6 +156,44 @@ fn streamparses_quick_start_counts_words() {
     wait_until("a count", || run.stderr().contains("counted ["));
     let log = run.end_with(Signal::INT).exits(0).stderr;
     assert!(!log.contains("WARN") && !log.contains("ERROR"), "{log}");
+}
+
+#[cfg(feature = "node")]
+#[test]
+fn streamparses_quick_start_counts_on_three_nodes_and_outlives_a_worker() {
+    use rustix::process::{Pid, kill_process};
+
+    use crate::support::cluster::Cluster;
+    use crate::support::wait_for;
+
+    let (folder, mut cluster) = (Folder::new(), Cluster::empty());
+    let Some(path) = quick_start(&folder) else { return };
+    cluster.path = Some(path);
+    cluster.start("a");
+    ["b", "c"].into_iter().for_each(|name| cluster.join(name, "a"));
+    cluster.settle();
+    let submit = cluster.client(&["submit"]).arg(folder.path("wordcount/wordcount.toml")).output().unwrap();
+    assert!(submit.status.success(), "{submit:?}");
+    // The nodes have their own copies.
+    std::fs::remove_dir_all(folder.path("wordcount")).unwrap();
+
+    // Waits until it runs without that worker and has counted so many words; gives the workers and the count.
+    let counting = |gone: i64, least: u64| {
+        wait_for("words to be counted", || {
+            std::thread::sleep(std::time::Duration::from_millis(100));
+            let status = cluster.json(&["status", "wordcount"]).filter(|it| it["state"] == "running")?;
+            let pids: Vec<_> =
+                status["workers"].as_array()?.iter().filter_map(|it| it["pid"].as_i64()).collect();
+            let bolt = status["components"].as_array()?.iter().find(|it| it["name"] == "count_bolt")?;
+            let counted = bolt["acked"].as_u64().filter(|&counted| counted >= least)?;
+            (pids.len() == 3 && !pids.contains(&gone)).then_some((pids, counted))
+        })
+    };
+    let (pids, _) = counting(0, 1000);
+    kill_process(Pid::from_raw(pids[1] as i32).unwrap(), Signal::KILL).unwrap();
+    let (_, counted) = counting(pids[1], 1);
+    counting(pids[1], counted + 1000);
+    assert!(cluster.client(&["kill", "wordcount"]).output().unwrap().status.success());
 }
 
 #[test]

@@ -197,3 +197,22 @@ fn a_pure_bolt_stays_exact_through_kills_and_resumes() {
         assert_eq!(numbers(&folder), all_but(2000, &[]));
     }
 }
+
+#[cfg(feature = "node")]
+#[test]
+fn a_missing_interpreter_or_script_fails_submit_and_names_the_node() {
+    let (folder, cluster) = (relay("pass"), crate::support::cluster::Cluster::of(&["lonely"]));
+    let topology = through_bolt(1, r#"resources = ["wire.py"]"#, "");
+    for (name, topology, reason) in [
+        ("interpreter.toml", topology.replace("python3", "no-such-python"), "no such program is on the PATH"),
+        ("script.toml", topology, "only what `resources` lists"),
+    ] {
+        folder.write(name, topology);
+        let submit = cluster.client(&["submit"]).arg(folder.path(name)).output().unwrap();
+        let said = String::from_utf8_lossy(&submit.stderr);
+        assert!(
+            submit.status.code() == Some(1) && said.contains("lonely") && said.contains(reason),
+            "{said}"
+        );
+    }
+}

@@ -4,6 +4,7 @@
 //! processes are killed when it is dropped, and their logs printed if the test is failing.
 
 use std::collections::BTreeMap;
+use std::ffi::OsString;
 use std::fs::{self, File};
 use std::net::Ipv4Addr;
 use std::path::PathBuf;
@@ -33,6 +34,8 @@ struct Node {
 /// Nodes by name. A name keeps its address and data directory until told otherwise.
 pub struct Cluster {
     pub token: Token,
+    /// The `PATH` of the nodes that are started from now on, if not the test's own.
+    pub path: Option<OsString>,
     dir: TempDir,
     host: Ipv4Addr,
     next_port: u16,
@@ -46,7 +49,14 @@ impl Cluster {
         let unique =
             (std::process::id() % 0xfe00 + 0x100) << 8 | CLUSTERS.fetch_add(1, Ordering::Relaxed) & 0xff;
         let (dir, host) = (tempfile::tempdir().unwrap(), Ipv4Addr::from(127 << 24 | unique));
-        Self { token: Token::generate(), dir, host, next_port: FIRST_PORT, nodes: BTreeMap::new() }
+        Self {
+            token: Token::generate(),
+            path: None,
+            dir,
+            host,
+            next_port: FIRST_PORT,
+            nodes: BTreeMap::new(),
+        }
     }
 
     /// A settled cluster. The first node starts it, and leads.
@@ -74,7 +84,8 @@ impl Cluster {
         let mut command = self.streamd(args);
         command
             .args(["--name", name, "--listen", &self.address(name), "--data-dir"])
-            .arg(self.data_dir(name));
+            .arg(self.data_dir(name))
+            .envs(self.path.iter().map(|path| ("PATH", path)));
         self.adopt(name, command);
     }
 
