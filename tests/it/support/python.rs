@@ -17,7 +17,7 @@ pub fn path_with_clients() -> Option<OsString> {
         assert!(env::var("CI").as_deref() != Ok("true"), "this test {lack}");
         // Not `eprintln!`, which the test harness would swallow.
         let test = std::thread::current();
-        writeln!(std::io::stderr(), "LEFT OUT: {} {lack}", test.name().unwrap_or("a test")).unwrap();
+        _ = writeln!(std::io::stderr(), "LEFT OUT: {} {lack}", test.name().unwrap_or("a test"));
         return None;
     };
     Some(env::join_paths([bin].into_iter().chain(&folders)).unwrap())
