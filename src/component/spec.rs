@@ -134,6 +134,7 @@ pub struct Declaration {
     pub times_own_holds: bool,
     pub state_shape: String,
     pub reads: Vec<PathBuf>,
+    pub plans_from_files: bool,
     pub writes: Vec<PathBuf>,
 }
 
@@ -319,6 +320,13 @@ impl<'a> Spec<'a> {
     /// Resolves a path or glob that the component reads.
     pub fn reads(&mut self, path: impl AsRef<Path>) -> PathBuf {
         self.declared.reads.push_mut(self.folders.resolve(path.as_ref())).clone()
+    }
+
+    /// Admits that what the component declares depends on the files that it [reads](Spec::reads), such as on a
+    /// header row. Every worker builds the plan, so on a cluster all of them then need those files.
+    pub fn plans_from_files(&mut self) -> &mut Self {
+        self.declared.plans_from_files = true;
+        self
     }
 
     /// Resolves a path that the component writes. Two components may not write the same one.

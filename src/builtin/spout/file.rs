@@ -101,6 +101,9 @@ pub fn build(config: Config, spec: &mut Spec<'_>) -> Option<FileSpout> {
     };
     let decoder = config.read.decoder(implied, sample, spec)?;
     spec.typed_stream(DEFAULT_STREAM, decoder.fields().clone());
+    if std::cell::LazyCell::get(&files).is_some() {
+        spec.plans_from_files();
+    }
     drop(files);
     let (parts, text) = (Vec::new(), config.text);
     Some(FileSpout {
