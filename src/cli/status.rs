@@ -52,13 +52,18 @@ pub(super) fn status(StatusArgs { topology, json }: &StatusArgs) -> Result<(), F
     print(&sections.join("\n\n"))
 }
 
-fn summary(status: &TopologyStatus) -> String {
-    let Listing { name, state, reason, guarantee } = &status.listing;
+/// A topology's state, and the reason for it.
+pub(super) fn headline(Listing { name, state, reason, .. }: &Listing) -> String {
     let verb = if matches!(state, State::Finished | State::Failed) { "has" } else { "is" };
     let reason = reason.as_ref().map(|reason| format!(": {reason}")).unwrap_or_default();
-    let mut lines = vec![format!("{name} {verb} {state}{reason}")];
+    format!("{name} {verb} {state}{reason}")
+}
+
+fn summary(status: &TopologyStatus) -> String {
+    let (headline, guarantee) = (headline(&status.listing), status.listing.guarantee);
+    let mut lines = vec![headline.clone()];
     lines.extend(status.outages.iter().map(|outage| format!("Outage: {outage}")));
-    let setback = status.last_setback.iter().filter(|setback| !reason.contains(*setback));
+    let setback = status.last_setback.iter().filter(|setback| !headline.contains(*setback));
     lines.extend(setback.map(|setback| format!("Last rollback: {setback}")));
     lines.extend((status.checkpoint > 0).then(|| format!("Checkpoint: {}", status.checkpoint)));
     lines.push(format!("Guarantee: {guarantee}"));

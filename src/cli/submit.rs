@@ -4,8 +4,9 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use bytes::Bytes;
 use clap::Args;
+use futures_util::FutureExt;
+use futures_util::future::OptionFuture;
 
 use super::cluster_args::ClusterArgs;
 use super::diagnostics::FileArgs;
@@ -70,12 +71,8 @@ pub(super) fn submit(args: &SubmitArgs, registry: Registry) -> Result<(), Failur
         definition.stateful = Blueprint::all(&plan);
         let homes =
             outline.files().into_iter().map(|path| (path.clone(), Sight::of(&path).home(None))).collect();
-        let upload = async |bytes: Option<Bytes>| match bytes {
-            Some(bytes) => client.put_blob(bytes).await.map(Some),
-            None => Ok(None),
-        };
-        let (definition, bundle) =
-            tokio::try_join!(client.put_blob(encode(&definition).into()), upload(bundle))?;
+        let upload = OptionFuture::from(bundle.map(|bundle| client.put_blob(bundle))).map(Option::transpose);
+        let (definition, bundle) = tokio::try_join!(client.put_blob(encode(&definition).into()), upload)?;
         let submission = Arc::new(Submission { definition, bundle, outline, secrets });
         let start = Arc::new(Manifest::fresh(&name));
         client.act(&name, Action::Submit { submission, start, is_fresh: args.fresh, homes }).await?;

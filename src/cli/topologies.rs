@@ -7,6 +7,7 @@ use clap::Args;
 use super::Failure;
 use super::cluster_args::ClusterArgs;
 use super::progress::say;
+use super::status::headline;
 use crate::cluster::Client;
 use crate::cluster::status::{State, TopologyStatus};
 use crate::cluster::topologies::Action;
@@ -38,8 +39,7 @@ pub(super) fn kill(KillArgs { topology: NameArgs { name, cluster }, now }: &Kill
         while !status.listing.state.is_over() {
             status = next(client, &status).await?;
         }
-        let reason = status.listing.reason.clone().unwrap_or_default();
-        say(&format!("{name} is {}, at checkpoint {}: {reason}", status.listing.state, status.checkpoint));
+        say(&headline(&status.listing));
         poll(client, status, |status| status.workers.is_empty()).await
     })
 }

@@ -96,5 +96,6 @@ fn pause(record: &Record) -> Duration {
 
 fn loss(state: &ClusterState, node: NodeId) -> Event {
     let cause = format!("node {} was lost", state.node_name(node));
-    Event::Broken { culprit: Culprit::Cluster, cause, was_steady: false }
+    // The next attempt does without that node, so there is no reason to pause before it.
+    Event::Broken { culprit: Culprit::Cluster, cause, was_steady: true }
 }

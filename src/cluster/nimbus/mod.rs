@@ -8,6 +8,8 @@ mod decide;
 mod inquiry;
 mod placement;
 mod scheduler;
+#[cfg(test)]
+mod tests;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;

@@ -85,7 +85,10 @@ impl Survey<'_> {
     }
 
     fn allowed(&self, chain: &ChainOutline) -> Result<BTreeSet<NodeId>, String> {
-        let components = list_of(chain.components.iter().map(String::as_str));
+        let components = match &chain.components[..] {
+            [] => "its dead letters".to_owned(),
+            names => list_of(names.iter().map(String::as_str)),
+        };
         let has_labels = |node: &NodeId| {
             chain.on.iter().all(|(key, value)| self.state.members[node].labels.get(key) == Some(value))
         };

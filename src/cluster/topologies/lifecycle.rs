@@ -66,7 +66,7 @@ pub enum Event {
         culprit: Culprit,
         /// In words.
         cause: String,
-        /// Whether it had run for long enough that earlier setbacks no longer count.
+        /// Whether it had run well, so that earlier setbacks no longer count.
         was_steady: bool,
     },
 }

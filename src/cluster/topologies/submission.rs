@@ -71,7 +71,7 @@ pub struct ChainOutline {
     pub on: BTreeMap<String, String>,
     /// The chains that it receives from.
     pub inputs: BTreeSet<usize>,
-    /// The paths and patterns that it reads or writes, apart from shipped files and devices.
+    /// The paths and patterns that its nodes must see, apart from shipped files and devices.
     pub files: BTreeSet<PathBuf>,
 }
 
@@ -90,12 +90,16 @@ impl Outline {
             })
             .collect();
         let written = || plan.nodes.iter().filter(|node| !node.is_implicit());
+        let is_local = |path: &&PathBuf| path.parent() != Some(Path::new("/dev"));
         for node in written() {
+            let reads =
+                || node.declared.reads.iter().filter(|path| !is_shipped(path)).filter(is_local).cloned();
+            if node.declared.plans_from_files {
+                chains.iter_mut().for_each(|chain| chain.files.extend(reads()));
+            }
             let chain = &mut chains[node.chain];
             chain.components.push(node.name().to_owned());
-            let local =
-                node.declared.reads.iter().filter(|path| !is_shipped(path)).chain(&node.declared.writes);
-            chain.files.extend(local.filter(|path| path.parent() != Some(Path::new("/dev"))).cloned());
+            chain.files.extend(reads().chain(node.declared.writes.iter().filter(is_local).cloned()));
         }
         for edge in &plan.edges {
             let (from, to) = (plan.nodes[edge.from].chain, plan.nodes[edge.to].chain);

@@ -12,6 +12,7 @@ use std::net::SocketAddr;
 use std::os::fd::AsFd;
 use std::sync::Arc;
 
+use futures_util::future::OptionFuture;
 use parking_lot::Mutex;
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender};
 use tokio::sync::watch;
@@ -128,13 +129,11 @@ async fn load(briefing: &Briefing, uplink: &Uplink, registry: Registry) -> Resul
     let submission = briefing.submission.clone();
     let definition: Definition = decode(&uplink.get(submission.definition).await?)
         .map_err(|error| format!("its definition is unreadable: {error}"))?;
-    let bundle = match submission.bundle {
-        Some(id) => Some((uplink.get(id).await?, briefing.scratch.clone())),
-        None => None,
-    };
+    let bundle = OptionFuture::from(submission.bundle.map(|id| uplink.get(id))).await.transpose()?;
+    let scratch = briefing.scratch.clone();
     blocking(move || {
-        bundle.iter().try_for_each(|(packed, folder)| Bundle::unpack(packed, folder))?;
-        let plan = definition.plan(registry, bundle.as_ref().map(|(_, folder)| folder.as_path()))?;
+        bundle.map_or(Ok(()), |packed| Bundle::unpack(&packed, &scratch))?;
+        let plan = definition.plan(registry, Some(&scratch))?;
         match plan.executors().eq(submission.outline.executors()) {
             true => Ok(plan),
             false => Err("its tasks here are not those that it was submitted with".to_owned()),

@@ -20,7 +20,7 @@ use tempfile::TempDir;
 use super::wait_for;
 
 /// Each question is a process, so asking without a pause would starve the nodes.
-const POLL_PAUSE: Duration = Duration::from_millis(50);
+pub const POLL_PAUSE: Duration = Duration::from_millis(50);
 /// Below the range from which the system hands out ports.
 const FIRST_PORT: u16 = 17700;
 

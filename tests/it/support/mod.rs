@@ -6,6 +6,7 @@ pub mod crashes;
 mod folder;
 mod process;
 pub mod python;
+pub mod topologies;
 pub mod workloads;
 
 use std::time::{Duration, Instant};
