@@ -2,7 +2,8 @@
 //!
 //! Implement [`Spout`](component::Spout), [`Bolt`](component::Bolt) or [`Sink`](component::Sink), wire them
 //! and the built-ins with a [`TopologyBuilder`](topology::TopologyBuilder), and run that on a
-//! [`LocalCluster`](engine::LocalCluster).
+//! [`LocalCluster`](engine::LocalCluster). A [`Program`] submits it to a cluster, and a
+//! [`Harness`](engine::Harness) tests one component.
 //!
 //! ```
 //! use streamd::prelude::*;
@@ -54,17 +55,23 @@ pub mod store;
 pub mod topology;
 pub mod tuple;
 
+pub use cli::{Parameters, Program};
+/// The allocator of the `streamd` binary. Make it a program's `#[global_allocator]`: batches are large and
+/// short-lived, which glibc's is slow at.
+pub use mimalloc::MiMalloc as Allocator;
+
 /// What a program that writes components and topologies needs.
 pub mod prelude {
     pub use serde::{Deserialize, Serialize};
 
     pub use crate::builtin::feeder::Feeder;
+    pub use crate::cli::{Parameters, Program};
     pub use crate::component::{
         Added, Bolt, Context, CustomGrouping, Error, Guarantee, Held, Input, Local, Managed, Merge,
         MessageId, Next, Output, ParcelId, Position, Result, Sink, Spec, Spout, SpoutOutput, Staged, State,
         Tuple, Window, Windowed, Windows,
     };
-    pub use crate::engine::{LocalCluster, RunError};
+    pub use crate::engine::{Harness, LocalCluster, RunError, Verdict};
     pub use crate::topology::TopologyBuilder;
     pub use crate::tuple::{Key, Serde, Value};
 }

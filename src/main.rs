@@ -1,7 +1,7 @@
 //! The `streamd` binary.
 
 #[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+static ALLOCATOR: streamd::Allocator = streamd::Allocator;
 
 fn main() -> std::process::ExitCode {
     streamd::cli::main()

@@ -35,5 +35,13 @@ pub fn registry() -> Registry {
         .bolt("filter", bolt::filter::build)
         .bolt("route", bolt::route::build)
         .bolt("select", bolt::select::build);
+    #[cfg(not(feature = "sql"))]
+    for name in ["aggregate", "filter", "route", "select"] {
+        registry.add(Role::Bolt, name, move |_: serde::de::IgnoredAny, spec| {
+            spec.problem("type", format!("this program was built without `{name}`"))
+                .help("turn on the feature `sql` of the streamd crate");
+            None
+        });
+    }
     registry
 }

@@ -4,8 +4,8 @@ use clap::Args;
 
 use super::diagnostics::FileArgs;
 use super::output::{self, counted};
-use super::{Failure, run_files};
-use crate::component::{DEFAULT_STREAM, ERRORS_STREAM, Grouping, Guarantee, Registry, Stage};
+use super::{Failure, Program, run_files};
+use crate::component::{DEFAULT_STREAM, ERRORS_STREAM, Grouping, Guarantee, Stage};
 use crate::topology::{Edge, Node, NodeKind, Plan, Route};
 
 const EXAMPLES: &str = "\
@@ -22,10 +22,10 @@ pub(super) struct CheckArgs {
     file: FileArgs,
 }
 
-pub(super) fn check(args: &CheckArgs, registry: Registry) -> Result<(), Failure> {
-    let loaded = args.file.load(&registry)?;
+pub(super) fn check(args: &CheckArgs, program: &Program) -> Result<(), Failure> {
+    let loaded = args.file.load(program)?;
     let environment = run_files::environment(&loaded.draft.topology().name)?;
-    let plan = loaded.plan(registry, &environment)?;
+    let plan = loaded.plan(&environment)?;
     let mut sections = vec![format!("{} is a valid topology.", plan.topology.name)];
     let written = plan.nodes.iter().enumerate().filter(|(_, node)| !node.is_implicit());
     sections.extend(written.map(|(at, _)| component(&plan, at)));

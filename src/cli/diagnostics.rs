@@ -1,14 +1,14 @@
-//! Loads the topology file that a command names, or shows each of its mistakes in its line.
+//! Loads the topology of a command, from a file or from the program, or shows each of its mistakes in its line.
 
 use std::io::{self, IsTerminal};
 use std::path::PathBuf;
 
-use clap::Args;
+use clap::{Arg, Args};
 use miette::{GraphicalReportHandler, GraphicalTheme, LabeledSpan, MietteDiagnostic, NamedSource, Report};
 
 use super::output::counted;
-use super::{Failure, progress};
-use crate::component::Registry;
+use super::{Failure, Program, progress};
+use crate::component::{Registry, as_if_elsewhere};
 use crate::topology::{Draft, Environment, Mistake, Plan, TopologyFile, Variables};
 
 /// More than anyone mends in one go. A file with more is no topology at all.
@@ -16,10 +16,13 @@ const MOST_SHOWN: usize = 100;
 /// A mistake in or beside a longer line gets only the line's number.
 const LONGEST_SHOWN_LINE: usize = 1000;
 
+const TOPOLOGY_FILE: &str = "topology_file";
+
 #[derive(Args)]
 pub(super) struct FileArgs {
     /// The topology file (TOML)
-    file: PathBuf,
+    #[arg(id = TOPOLOGY_FILE, value_name = "FILE")]
+    file: Option<PathBuf>,
     /// Give `${NAME}` in the file this value, in preference to the environment's; may be repeated
     #[arg(long, value_name = "NAME=VALUE", value_parser = assignment)]
     set: Vec<(String, String)>,
@@ -32,29 +35,56 @@ pub(super) fn assignment(text: &str) -> Result<(String, String), &'static str> {
     Ok((name.to_owned(), value.to_owned()))
 }
 
-/// A file whose syntax is right, and the topology in it.
+/// A topology from the program, or from a file whose syntax is right.
 pub(super) struct Loaded {
-    pub(super) file: TopologyFile,
+    file: Option<TopologyFile>,
+    registry: Registry,
     pub(super) draft: Draft,
 }
 
 impl FileArgs {
-    pub(super) fn load(&self, registry: &Registry) -> Result<Loaded, Failure> {
-        let file = TopologyFile::open(&self.file).map_err(|error| Failure::Usage(error.to_string()))?;
+    /// Only a program with a topology of its own can do without a file.
+    pub(super) fn adapt(arg: Arg, program: &Program) -> Arg {
+        match (arg.get_id() == TOPOLOGY_FILE, program.has_topology()) {
+            (true, true) => arg.help("A topology file (TOML) [default: this program's own topology]"),
+            (true, false) => arg.required(true),
+            (false, _) => arg,
+        }
+    }
+
+    pub(super) fn load(&self, program: &Program) -> Result<Loaded, Failure> {
+        let mut registry = program.registry.clone();
+        let Some(path) = &self.file else {
+            let builder = program.build(&self.set)?;
+            registry.extend(builder.registry.clone());
+            return Ok(Loaded { file: None, registry, draft: builder.into() });
+        };
+        let file = TopologyFile::open(path).map_err(|error| Failure::Usage(error.to_string()))?;
         let variables = Variables::new(self.set.clone()).or_environment();
-        let draft = file.parse(&variables, registry).map_err(|mistakes| report(&file, &mistakes))?;
-        Ok(Loaded { file, draft })
+        let draft = file.parse(&variables, &registry).map_err(|mistakes| report(Some(&file), &mistakes))?;
+        Ok(Loaded { file: Some(file), registry, draft })
     }
 }
 
 impl Loaded {
-    pub(super) fn plan(self, registry: Registry, environment: &Environment) -> Result<Plan, Failure> {
-        self.draft.plan(registry, environment).map_err(|mistakes| report(&self.file, &mistakes))
+    pub(super) fn plan(self, environment: &Environment) -> Result<Plan, Failure> {
+        self.draft.plan(self.registry, environment).map_err(|mistakes| report(self.file.as_ref(), &mistakes))
+    }
+
+    /// Plans it as a worker will, which has nothing of this process but the types that `program` registers.
+    pub(super) fn plan_for_workers(
+        self,
+        program: &Program,
+        environment: &Environment,
+    ) -> Result<Plan, Failure> {
+        let plan = as_if_elsewhere(|| self.plan(environment))?;
+        program.require_types(&plan.topology)?;
+        Ok(plan)
     }
 }
 
 /// Prints the mistakes, and returns the line that sums them up.
-fn report(file: &TopologyFile, mistakes: &[Mistake]) -> Failure {
+fn report(file: Option<&TopologyFile>, mistakes: &[Mistake]) -> Failure {
     let theme = if io::stderr().is_terminal() {
         GraphicalTheme::default()
     } else {
@@ -76,15 +106,15 @@ fn report(file: &TopologyFile, mistakes: &[Mistake]) -> Failure {
     };
     Failure::Usage(format!(
         "{} has {}{shown}",
-        file.path().display(),
+        file.map_or("the topology".to_owned(), |file| file.path().display().to_string()),
         counted(mistakes.len() as u64, "mistake")
     ))
 }
 
-fn diagnostic(file: &TopologyFile, Mistake { span, message, help }: &Mistake) -> Report {
-    let (name, text) = (file.path().display().to_string(), file.text());
+fn diagnostic(file: Option<&TopologyFile>, Mistake { span, message, help }: &Mistake) -> Report {
     let mut diagnostic = MietteDiagnostic { help: help.clone(), ..MietteDiagnostic::new(message) };
-    let Some(span) = span else { return Report::new(diagnostic) };
+    let Some((span, file)) = span.as_ref().zip(file) else { return Report::new(diagnostic) };
+    let (name, text) = (file.path().display().to_string(), file.text());
     let line = text[..span.start].matches('\n').count();
     if text.lines().skip(line.saturating_sub(1)).take(3).any(|shown| shown.len() > LONGEST_SHOWN_LINE) {
         diagnostic.message = format!("{name}:{}: {message}", line + 1);

@@ -10,6 +10,7 @@ mod new;
 mod node;
 mod nodes;
 mod output;
+mod program;
 mod progress;
 mod run;
 mod run_files;
@@ -21,10 +22,10 @@ mod topologies;
 use std::io::{self, IsTerminal};
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use tracing_subscriber::EnvFilter;
 
-use crate::builtin;
+pub use self::program::{Parameters, Program};
 use crate::cluster::worker;
 use crate::net::Token;
 
@@ -104,21 +105,30 @@ impl<E: std::error::Error> From<E> for Failure {
 
 /// Runs the command in this process's arguments.
 pub fn main() -> ExitCode {
-    let Cli { command } = Cli::parse();
+    Program::stock().main()
+}
+
+fn parse(program: &Program) -> Cli {
+    let adapt = |command: clap::Command| command.mut_args(|arg| diagnostics::FileArgs::adapt(arg, program));
+    Cli::from_arg_matches(&Cli::command().mut_subcommands(adapt).get_matches()).unwrap_or_else(|it| it.exit())
+}
+
+fn dispatch(program: &Program) -> ExitCode {
+    let Cli { command } = parse(program);
     let filter = EnvFilter::try_from_env("STREAMD_LOG").unwrap_or_else(|_| DEFAULT_LOG_FILTER.into());
     let logs =
         tracing_subscriber::fmt().with_env_filter(filter).with_writer(|| progress::Stderr).with_target(false);
     // A user's program may have set up its own logging.
     let _ = logs.with_ansi(io::stderr().is_terminal()).log_internal_errors(false).try_init();
     let outcome = match command {
-        Command::Run(args) => run::run(&args, builtin::registry()),
-        Command::Check(args) => check::check(&args, builtin::registry()),
+        Command::Run(args) => run::run(&args, program),
+        Command::Check(args) => check::check(&args, program),
         #[cfg(feature = "node")]
         Command::Start(args) => node::start(args),
         #[cfg(feature = "node")]
         Command::Join(args) => node::join(args),
         Command::New(args) => new::new(&args),
-        Command::Submit(args) => submit::submit(&args, builtin::registry()),
+        Command::Submit(args) => submit::submit(&args, program),
         Command::List(args) => status::list(&args),
         Command::Status(args) => status::status(&args),
         Command::Kill(args) => topologies::kill(&args),
@@ -126,9 +136,9 @@ pub fn main() -> ExitCode {
         Command::Activate(args) => topologies::activate(&args, true),
         Command::Deactivate(args) => topologies::activate(&args, false),
         Command::Feed(args) => data::feed(&args),
-        Command::Query(args) => data::query(&args, &builtin::registry()),
-        Command::DeadLetters(args) => data::dead_letters(&args, &builtin::registry()),
-        Command::Worker { topology: _ } => worker::run(builtin::registry()).map_err(Failure::Failed),
+        Command::Query(args) => data::query(&args, &program.registry),
+        Command::DeadLetters(args) => data::dead_letters(&args, &program.registry),
+        Command::Worker { topology: _ } => worker::run(program.registry.clone()).map_err(Failure::Failed),
         Command::Import(args) => import::import(&args),
         Command::Token => output::print(Token::generate().reveal()),
         Command::Nodes(args) => nodes::nodes(&args),

@@ -10,14 +10,14 @@ use clap::Args;
 use signal_hook::consts::{SIGINT, SIGTERM, SIGXFSZ};
 use signal_hook::iterator::Signals;
 
-use super::Failure;
 use super::diagnostics::FileArgs;
 use super::output::counted;
 use super::progress::{self, Progress};
 use super::run_files::{self, StandIns};
 use super::run_listen::ListenArgs;
+use super::{Failure, Program};
 use crate::cluster::listener::Profile;
-use crate::component::{Interval, Registry};
+use crate::component::Interval;
 use crate::engine::{LocalCluster, Manifest, Outcome, Worker};
 
 /// `timeout` and other wrappers send one signal twice: to the process, and to its group.
@@ -53,12 +53,12 @@ pub(super) struct RunArgs {
     listen: ListenArgs,
 }
 
-pub(super) fn run(args: &RunArgs, registry: Registry) -> Result<(), Failure> {
-    let mut loaded = args.file.load(&registry)?;
+pub(super) fn run(args: &RunArgs, program: &Program) -> Result<(), Failure> {
+    let mut loaded = args.file.load(program)?;
     args.stand_ins.apply(&mut loaded.draft)?;
     let name = loaded.draft.topology().name.clone();
     let secrets = loaded.draft.secrets();
-    let plan = loaded.plan(registry, &run_files::environment(&name)?)?;
+    let plan = loaded.plan(&run_files::environment(&name)?)?;
 
     let listener = args.listen.bind(&plan.topology)?;
     let profile = Profile::of(&plan, secrets, run_files::dead_letters_name(&name));

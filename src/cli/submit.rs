@@ -12,7 +12,7 @@ use super::cluster_args::ClusterArgs;
 use super::diagnostics::FileArgs;
 use super::output::counted;
 use super::progress::say;
-use super::{Failure, topologies};
+use super::{Failure, Program, topologies};
 use crate::builtin::dead_letters;
 use crate::cluster::Client;
 use crate::cluster::bundle::Bundle;
@@ -20,7 +20,7 @@ use crate::cluster::protocol::NodeStatus;
 use crate::cluster::sight::Sight;
 use crate::cluster::status::{State, TopologyStatus};
 use crate::cluster::topologies::{Action, Definition, Outline, Submission};
-use crate::component::{Registry, Role};
+use crate::component::Role;
 use crate::engine::Manifest;
 use crate::net::encode;
 use crate::topology::{Blueprint, Environment, Topology};
@@ -52,28 +52,30 @@ pub(super) struct SubmitArgs {
     cluster: ClusterArgs,
 }
 
-pub(super) fn submit(args: &SubmitArgs, registry: Registry) -> Result<(), Failure> {
-    let loaded = args.file.load(&registry)?;
+pub(super) fn submit(args: &SubmitArgs, program: &Program) -> Result<(), Failure> {
+    let loaded = args.file.load(program)?;
     let secrets = loaded.draft.secrets();
     // Mistakes are reported whether or not there is a cluster. Its cores change only the parallelism.
     let mut environment = Environment { cores: 1, dead_letters: dead_letters::stored() };
-    let topology = loaded.plan(registry.clone(), &environment)?.topology;
+    let topology = loaded.plan_for_workers(program, &environment)?.topology;
     refuse_stdin(&topology)?;
     let has_resources = !topology.folders.resources.is_empty();
     let bundle =
         has_resources.then(|| Bundle::pack(&topology.folders)).transpose().map_err(Failure::Usage)?;
     let name = topology.name.clone();
     args.cluster.with_client(async |client| {
-        environment.cores = cores(&client.nodes().await?, topology.options.workers);
+        let nodes = client.nodes().await?;
+        let executable = program.upload(client, &nodes).await?;
+        environment.cores = cores(&nodes, topology.options.workers);
         let mut definition = Definition { topology, environment, stateful: Vec::new() };
-        let plan = definition.clone().plan(registry, None).map_err(Failure::Usage)?;
+        let plan = definition.clone().plan(program.registry.clone(), None).map_err(Failure::Usage)?;
         let outline = Outline::of(&plan);
         definition.stateful = Blueprint::all(&plan);
         let homes =
             outline.files().into_iter().map(|path| (path.clone(), Sight::of(&path).home(None))).collect();
         let upload = OptionFuture::from(bundle.map(|bundle| client.put_blob(bundle))).map(Option::transpose);
         let (definition, bundle) = tokio::try_join!(client.put_blob(encode(&definition).into()), upload)?;
-        let submission = Arc::new(Submission { definition, bundle, outline, secrets });
+        let submission = Arc::new(Submission { definition, bundle, executable, outline, secrets });
         let start = Arc::new(Manifest::fresh(&name));
         client.act(&name, Action::Submit { submission, start, is_fresh: args.fresh, homes }).await?;
         follow(client, &name, args.wait).await

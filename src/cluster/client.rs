@@ -93,6 +93,12 @@ impl Client {
         self.exchange(Request::PutBlob, |stream| upload(stream, bytes.clone())).await
     }
 
+    /// Whether the cluster has a good copy of a blob, which is then kept as if it had just been put.
+    pub async fn has_blob(&self, id: BlobId) -> Result<bool, ClusterError> {
+        let ask = |mut stream: Stream| async move { Ok(stream.receive::<Reply>().await?.is_ok()) };
+        self.exchange(Request::HoldBlobs([id].into()), ask).await
+    }
+
     /// Fetches a blob from whichever node has a good copy.
     pub async fn get_blob(&self, id: BlobId) -> Result<Bytes, ClusterError> {
         self.exchange(Request::GetBlob(id), download).await

@@ -5,6 +5,7 @@
 
 pub mod bundle;
 mod client;
+pub mod executable;
 pub mod feed;
 pub mod listener;
 pub mod local;
@@ -12,6 +13,7 @@ pub mod local;
 mod nimbus;
 #[cfg(feature = "node")]
 pub mod node;
+pub mod platform;
 pub mod protocol;
 pub mod query;
 pub mod sight;

@@ -92,7 +92,7 @@ pub enum Request {
     PutCopy,
     /// Between nodes: as `GetBlob`, from this node alone.
     GetCopy(BlobId),
-    /// Between nodes: answered with `Done` once this node has a good copy of each of these.
+    /// Answered with `Done` once this node has a good copy of each of these.
     HoldBlobs(BTreeSet<BlobId>),
     /// Between nodes: one exchange of Raft's follows, in place of a reply.
     Raft,

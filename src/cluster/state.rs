@@ -9,6 +9,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use super::platform::Platform;
 use super::topologies::{self, Action, AttemptNumber, Record};
 use crate::component::closest;
 use crate::net::NodeId;
@@ -23,6 +24,8 @@ pub struct Member {
     pub address: String,
     /// The release that it runs.
     pub version: String,
+    /// What users' programs must be built for.
+    pub platform: Platform,
     /// How many cores it may use.
     pub cores: usize,
     /// What a component's `on` is matched against.

@@ -1,6 +1,7 @@
 //! Sharing a value between a program and the components that it runs in its own process.
 
 use std::any::Any;
+use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::ops::Deref;
 use std::sync::{Arc, Weak};
@@ -9,6 +10,18 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
 static SHARED: Mutex<BTreeMap<u64, Weak<dyn Any + Send + Sync>>> = Mutex::new(BTreeMap::new());
+
+thread_local! {
+    static IS_ELSEWHERE: Cell<bool> = const { Cell::new(false) };
+}
+
+/// Runs `work` as another process would: no [`Local`] can be deserialized.
+pub(crate) fn as_if_elsewhere<T>(work: impl FnOnce() -> T) -> T {
+    IS_ELSEWHERE.set(true);
+    let result = work();
+    IS_ELSEWHERE.set(false);
+    result
+}
 
 /// An `Arc` that survives serialization within one process.
 ///
@@ -61,8 +74,11 @@ impl<'de, T: Send + Sync + 'static> Deserialize<'de> for Local<T> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let id = u64::deserialize(deserializer)?;
         let value = SHARED.lock().get(&id).and_then(|value| value.upgrade()?.downcast().ok());
-        let value =
-            value.ok_or_else(|| de::Error::custom("a `Local` works only in the process that made it"))?;
+        let value = value.filter(|_| !IS_ELSEWHERE.get()).ok_or_else(|| {
+            de::Error::custom(
+                "it holds a `Local` or a `Feeder`, which works only in the process that made it",
+            )
+        })?;
         Ok(Self { id, value })
     }
 }

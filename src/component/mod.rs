@@ -36,6 +36,7 @@ pub use held::Held;
 pub(crate) use held::{HeldId, Settlements};
 pub use input::{FieldRef, Input, Source, Tuple};
 pub use local::Local;
+pub(crate) use local::as_if_elsewhere;
 pub use output::{Emit, Output};
 pub use problem::{Problem, closest, list_of};
 pub use registry::{Instance, Registry, Role};

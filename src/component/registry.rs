@@ -159,6 +159,11 @@ impl Registry {
         names.filter(|name| !name.starts_with("__"))
     }
 
+    /// Whether it has a type of this name.
+    pub fn knows(&self, role: Role, name: &str) -> bool {
+        self.kinds.contains_key(&(role, name.to_owned()))
+    }
+
     /// The names of the custom groupings.
     pub fn grouping_names(&self) -> impl Iterator<Item = &str> {
         self.groupings.keys().map(String::as_str)
@@ -179,7 +184,7 @@ impl Registry {
         let Some(kind) = self.kinds.get(&(role, name.to_owned())) else {
             let role_name = role.table().trim_end_matches('s');
             spec.problem("type", format!("unknown {role_name} type `{name}`"))
-                .suggest(name, self.names(role));
+                .suggest(name, self.names(role).filter(|name| !name.contains("::")));
             return None;
         };
         if role == Role::Bolt && spec.inputs.is_empty() {

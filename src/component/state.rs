@@ -270,8 +270,14 @@ pub trait Managed: Send {
     #[doc(hidden)]
     fn keys(&self) -> Vec<Key>;
 
+    /// A key's value, as MessagePack.
     #[doc(hidden)]
-    fn to_value(&self, key: &Key) -> Option<Value>;
+    fn pack(&self, key: &Key) -> Option<Vec<u8>>;
+
+    #[doc(hidden)]
+    fn to_value(&self, key: &Key) -> Option<Value> {
+        rmp_serde::from_slice(&self.pack(key)?).ok()
+    }
 }
 
 impl<T: Serialize + DeserializeOwned + Send> Managed for State<T> {
@@ -364,8 +370,8 @@ impl<T: Serialize + DeserializeOwned + Send> Managed for State<T> {
         self.iter().map(|(key, _)| key.clone()).collect()
     }
 
-    fn to_value(&self, key: &Key) -> Option<Value> {
-        rmp_serde::from_slice(&rmp_serde::to_vec_named(self.get(key)?).ok()?).ok()
+    fn pack(&self, key: &Key) -> Option<Vec<u8>> {
+        rmp_serde::to_vec_named(self.get(key)?).ok()
     }
 }
 

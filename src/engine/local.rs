@@ -124,14 +124,8 @@ impl LocalCluster {
         let (mut registry, letters) = (builtin::registry(), KeptLetters::default());
         registry.extend(builder.registry.clone()).sink(DEAD_LETTERS, |sink: KeptLetters, _| Some(sink));
         let dead_letters = (DEAD_LETTERS.to_owned(), Settings::pack(&letters).map_err(RunError::Failed)?);
-        let plan = Plan::new(
-            builder.topology.clone(),
-            registry,
-            &Environment { cores: Self::cores(), dead_letters },
-        );
-        let plan =
-            plan.map_err(|problems| RunError::Invalid([builder.problems.clone(), problems].concat()))?;
-        let mut running = self.start_plan(plan)?;
+        let plan = builder.plan(registry, &Environment { cores: Self::cores(), dead_letters });
+        let mut running = self.start_plan(plan.map_err(RunError::Invalid)?)?;
         running.kept = Some((builder.clone(), letters));
         Ok(running)
     }

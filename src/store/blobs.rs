@@ -5,6 +5,7 @@
 
 use std::fs::{self, File};
 use std::io::ErrorKind;
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 use std::sync::Arc;
@@ -119,6 +120,14 @@ impl BlobStore {
             let hash = blake3::Hasher::new().update_reader(File::open(path)?)?.finalize();
             Ok((BlobId(hash.into()), ()))
         })
+    }
+
+    /// Lets a blob be run where it lies, and returns its file.
+    pub fn make_executable(&self, id: BlobId) -> Result<PathBuf, StoreError> {
+        let path = self.path(id);
+        fs::set_permissions(&path, fs::Permissions::from_mode(0o700))
+            .map_err(StoreError::io("run", &path))?;
+        Ok(path)
     }
 
     /// Whether there is a file for this blob. It may be damaged.

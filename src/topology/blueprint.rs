@@ -5,7 +5,8 @@
 use serde::{Deserialize, Serialize};
 
 use super::{ComponentDef, NodeKind, Plan};
-use crate::component::{Bolt, Folders, InputSpec, Instance, Registry, Spec, Stage};
+use crate::component::{Bolt, Folders, InputSpec, Instance, Managed, Registry, Spec, Stage, State};
+use crate::tuple::Value;
 
 /// A keyed bolt, as its plan has it.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -16,6 +17,16 @@ pub struct Blueprint {
     folders: Folders,
     /// The names of its key's fields.
     pub key_names: Vec<String>,
+}
+
+/// State is stored with its field names, so it can be read without its type.
+#[derive(Default)]
+struct Foreign(State<Value>);
+
+impl Bolt for Foreign {
+    fn state(&mut self) -> Option<&mut dyn Managed> {
+        Some(&mut self.0)
+    }
 }
 
 impl Blueprint {
@@ -39,9 +50,12 @@ impl Blueprint {
         &self.def.name
     }
 
-    /// Builds the bolt, without opening it.
+    /// Builds the bolt, without opening it. For a type of another program, this is a stand-in that has only its state.
     pub fn build(&self, registry: &Registry) -> Result<Box<dyn Bolt>, String> {
         let (Self { def, stage, inputs, folders, .. }, name) = (self, self.name());
+        if !registry.knows(def.role, &def.kind) {
+            return Ok(Box::new(Foreign::default()));
+        }
         let mut spec = Spec::new(inputs, folders, *stage);
         match (registry.build(def.role, &def.kind, &def.settings, &mut spec), spec.problems.first()) {
             (Some(Instance::Bolt(bolt)), None) => Ok(bolt),

@@ -1,6 +1,7 @@
 //! Wires a topology in Rust.
 
 use std::any::type_name;
+use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -8,7 +9,7 @@ use parking_lot::Mutex;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::{ComponentDef, EventTime, InputDef, Options, Topology};
+use super::{ComponentDef, Environment, EventTime, InputDef, Options, Plan, Topology};
 use crate::component::{
     Bolt, CustomGrouping, Folders, Grouping, Guarantee, Problem, Registry, Role, Settings, Sink, Spout,
 };
@@ -58,6 +59,24 @@ impl TopologyBuilder {
         self
     }
 
+    /// Ships files and folders with the topology, by their paths from the current directory. A worker finds them
+    /// at the same paths from its own.
+    pub fn resources(&mut self, paths: impl IntoIterator<Item: AsRef<Path>>) -> &mut Self {
+        for path in paths {
+            let path: PathBuf =
+                path.as_ref().components().filter(|part| *part != Component::CurDir).collect();
+            if path.file_name().is_none()
+                || !path.components().all(|part| matches!(part, Component::Normal(_)))
+            {
+                let message =
+                    format!("the resource `{}` is not inside the current directory", path.display());
+                self.problems.push(Problem::new("resources", message));
+            }
+            self.topology.folders.resources.push(path);
+        }
+        self
+    }
+
     /// Adds a spout.
     pub fn spout<S: Spout + Serialize + DeserializeOwned>(&mut self, name: &str, spout: S) -> Declarer<'_> {
         self.registry.spout(type_name::<S>(), |spout: S, _| Some(spout));
@@ -86,6 +105,14 @@ impl TopologyBuilder {
         self.push(ComponentDef::new(name, Role::Bolt, kind, Settings::Keys(Vec::new())))
     }
 
+    /// Checks the topology, with just the types in `registry`.
+    pub(crate) fn plan(&self, registry: Registry, environment: &Environment) -> Result<Plan, Vec<Problem>> {
+        match Plan::new(self.topology.clone(), registry, environment) {
+            Ok(plan) if self.problems.is_empty() => Ok(plan),
+            plan => Err([self.problems.clone(), plan.err().unwrap_or_default()].concat()),
+        }
+    }
+
     fn add<C: Serialize + Send + 'static>(&mut self, name: &str, role: Role, component: C) -> Declarer<'_> {
         let mut declarer =
             self.push(ComponentDef::new(name, role, type_name::<C>(), Settings::Keys(Vec::new())));
@@ -106,7 +133,7 @@ pub struct Declarer<'a>(&'a mut TopologyBuilder);
 
 /// A stream: `"component"` for its default stream, or `("component", "stream")`.
 #[derive(Clone, Debug)]
-pub struct StreamId(InputDef);
+pub struct StreamId(pub(crate) InputDef);
 
 impl From<&str> for StreamId {
     fn from(component: &str) -> Self {

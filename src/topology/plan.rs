@@ -21,6 +21,13 @@ pub struct Environment {
     pub dead_letters: (String, Settings),
 }
 
+impl Environment {
+    /// One core, and no place for dead letters: enough to find a topology's mistakes.
+    pub fn for_checking() -> Self {
+        Self { cores: 1, dead_letters: ("discard".to_owned(), Settings::Keys(Vec::new())) }
+    }
+}
+
 /// Which trait a node's component implements.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[allow(missing_docs, reason = "the variants are named after their traits")]

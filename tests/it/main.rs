@@ -12,6 +12,7 @@ mod joins;
 mod multilang;
 mod node_security;
 mod nodes;
+mod programs;
 mod recovery;
 mod replication;
 mod rerun;

@@ -5,6 +5,7 @@ use std::fs;
 use bytes::Bytes;
 use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};
+use streamd::cluster::platform::Platform;
 use streamd::cluster::protocol::{Call, LeaderRequest, Reply};
 use streamd::cluster::{Change, Client, Member};
 use streamd::net::{ClusterKey, Endpoint, MAX_FRAME_BYTES};
@@ -22,7 +23,15 @@ fn client(cluster: &mut Cluster, names: &[&str]) -> Client {
 /// Registers a node that never runs. Its cores show which change came last.
 fn ghost(cluster: &mut Cluster, cores: usize) -> LeaderRequest {
     let (name, address, version) = ("ghost".to_owned(), cluster.address("ghost"), String::new());
-    let member = Member { name, address, version, cores, labels: [].into(), worker_ports: None };
+    let member = Member {
+        name,
+        address,
+        version,
+        platform: Platform::here(),
+        cores,
+        labels: [].into(),
+        worker_ports: None,
+    };
     LeaderRequest::Propose(Change::Register(1.into(), member))
 }
 

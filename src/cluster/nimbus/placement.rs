@@ -18,7 +18,15 @@ pub type Sights = BTreeMap<NodeId, BTreeMap<PathBuf, Sight>>;
 
 /// The next attempt of a topology that has none, or why there can be none for now.
 pub fn place(state: &ClusterState, record: &Record, live: &BTreeSet<NodeId>, sights: &Sights) -> Event {
-    let (outline, hosts) = (&record.submission.outline, hosts(state, live));
+    let (outline, mut hosts) = (&record.submission.outline, hosts(state, live));
+    // Nodes may have joined, or been upgraded, since its program was submitted.
+    let misfit =
+        |node: &NodeId| state.members[node].platform.misfit(&record.submission.executable.as_ref()?.needs);
+    let unfit = hosts.keys().find_map(|node| Some((state.node_name(*node), misfit(node)?)));
+    hosts.retain(|node, _| misfit(node).is_none());
+    if let Some((node, reason)) = unfit.filter(|_| hosts.is_empty()) {
+        return Event::Stalled(format!("its program cannot run on node {node}: {reason}"));
+    }
     let survey = Survey { state, record, hosts: &hosts, sights };
     let allowed: Vec<_> = match outline.chains.iter().map(|chain| survey.allowed(chain)).collect() {
         Ok(allowed) => allowed,

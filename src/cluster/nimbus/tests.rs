@@ -10,6 +10,8 @@ use rand::{RngExt, SeedableRng};
 
 use super::decide::{Command, Nimbus, ROLL_CALL, View};
 use super::placement::{Sights, place};
+use crate::cluster::executable::Executable;
+use crate::cluster::platform::Platform;
 use crate::cluster::sight::Sight;
 use crate::cluster::state::Outcome;
 use crate::cluster::topologies::{
@@ -26,6 +28,12 @@ struct World {
     state: ClusterState,
     live: BTreeSet<NodeId>,
     sights: Sights,
+    /// What topologies are submitted with.
+    executable: Option<Executable>,
+}
+
+fn platform(system: &str) -> Platform {
+    Platform { system: system.to_owned(), protocol: 1, glibc: None, has_musl: false }
 }
 
 /// Chains of these sizes, each fed by the one before.
@@ -46,7 +54,15 @@ impl World {
         for (&cores, node) in cores.iter().zip(0u64..) {
             let labels = [("parity".to_owned(), (node % 2).to_string())].into();
             let (name, address, version) = (format!("n{node}"), String::new(), String::new());
-            let member = Member { name, address, version, cores, labels, worker_ports: None };
+            let member = Member {
+                name,
+                address,
+                version,
+                platform: platform("riscv64 linux"),
+                cores,
+                labels,
+                worker_ports: None,
+            };
             world.state.apply(Change::Register(node.into(), member)).unwrap();
             world.live.insert(node.into());
         }
@@ -69,8 +85,13 @@ impl World {
         let (guarantee, message_timeout) = (Guarantee::ExactlyOnce, Duration::from_secs(30));
         let outline =
             Outline { workers, guarantee, weaknesses: vec![], message_timeout, components: vec![], chains };
-        let submission =
-            Submission { definition: BlobId::of(b""), bundle: None, outline, secrets: Default::default() };
+        let submission = Submission {
+            definition: BlobId::of(b""),
+            bundle: None,
+            executable: self.executable.clone(),
+            outline,
+            secrets: Default::default(),
+        };
         let (submission, start) = (Arc::new(submission), Arc::new(Manifest::fresh(name)));
         self.act(name, Action::Submit { submission, start, is_fresh: false, homes: [].into() }).unwrap();
         self.place(name)
@@ -102,6 +123,16 @@ fn broken(culprit: Culprit) -> Event {
 
 fn nodes_of(layout: &Layout) -> Vec<NodeId> {
     layout.placement.iter().map(|&worker| layout.workers[worker].node).collect()
+}
+
+#[test]
+fn a_program_goes_only_to_nodes_that_can_run_it() {
+    let mut world = World::of(&[4, 4]);
+    world.executable = Some(Executable { blob: BlobId::of(b""), needs: platform("s390x linux") });
+    world.state.members.get_mut(&1.into()).unwrap().platform = platform("s390x linux");
+    assert_eq!(nodes_of(&world.submit("t", None, pipeline(&[2]))), [1.into(); 2]);
+    assert_eq!(world.lose("t", 1.into()), Layout::default());
+    assert!(world.record("t").obstacle.as_ref().unwrap().contains("cannot run on node n0"));
 }
 
 #[test]

@@ -4,6 +4,7 @@
 //! before the log names the blob. So a blob survives whatever the log survives.
 
 use std::collections::BTreeSet;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -46,6 +47,12 @@ impl Node {
             tracing::warn!("{error}");
         }
         Ok(bytes)
+    }
+
+    /// A good copy of a blob on this node, as a file that can be run.
+    pub async fn executable(&self, id: BlobId) -> Result<PathBuf, ClusterError> {
+        self.hold([id].into()).await?;
+        self.on_disk(move |store| store.make_executable(id)).await
     }
 
     pub(super) async fn put_copy(&self, bytes: Bytes) -> Result<BlobId, ClusterError> {

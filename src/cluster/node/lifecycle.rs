@@ -18,6 +18,7 @@ use super::gossip::Gossip;
 use super::peers::{Contact, Peers};
 use super::raft::{self, Raft};
 use super::{Node, NodeError, addresses, membership, presence, server, upkeep};
+use crate::cluster::platform::Platform;
 use crate::cluster::{Member, local, nimbus, supervisor};
 use crate::net::{ClusterId, ClusterKey, Endpoint, Identity, NodeId, Token, VERSION};
 use crate::store::{BlobStore, write_durably};
@@ -168,6 +169,7 @@ async fn describe(options: &Options, endpoint: &Endpoint, before: Option<&Contac
         name: name.unwrap_or_else(|| addresses::default_name(bound.port())),
         address,
         version: VERSION.to_owned(),
+        platform: Platform::here(),
         cores: std::thread::available_parallelism().map_or(1, usize::from),
         labels: options.labels.clone(),
         worker_ports: options.worker_ports.clone(),

@@ -1,5 +1,6 @@
 //! One slot of one submission on this node: carries out what its [`Keeper`] decides, until the slot is gone.
 
+use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -103,17 +104,15 @@ impl Post {
 
     async fn carry_out(&mut self, command: Command, record: &Record) {
         match command {
-            Command::Spawn => {
-                match WorkerProcess::spawn(self.briefing(record), &self.id.log(&self.node)).await {
-                    Ok(process) => {
-                        tracing::info!("started process {} as a worker of {}", process.pid, self.id.topology);
-                        self.keeper.spawned(process.pid);
-                        self.pid.send_replace(Some(process.pid));
-                        self.process = Some(process);
-                    }
-                    Err(error) => self.lose(&format!("could not be started ({error})")).await,
+            Command::Spawn => match self.spawn(record).await {
+                Ok(process) => {
+                    tracing::info!("started process {} as a worker of {}", process.pid, self.id.topology);
+                    self.keeper.spawned(process.pid);
+                    self.pid.send_replace(Some(process.pid));
+                    self.process = Some(process);
                 }
-            }
+                Err(error) => self.lose(&format!("could not be started ({error})")).await,
+            },
             Command::Dismiss => self.end_process(true).await,
             Command::Assign(duty) => self.process.iter().for_each(|process| process.assign(duty.clone())),
             Command::Report(attempt, mut event) => {
@@ -126,6 +125,14 @@ impl Post {
                 _ = self.reports.send((attempt, event));
             }
         }
+    }
+
+    async fn spawn(&mut self, record: &Record) -> io::Result<WorkerProcess> {
+        let program = match &record.submission.executable {
+            Some(executable) => Some(self.node.executable(executable.blob).await.map_err(io::Error::other)?),
+            None => None,
+        };
+        WorkerProcess::spawn(program, self.briefing(record), &self.id.log(&self.node)).await
     }
 
     async fn lose(&mut self, fate: &str) {

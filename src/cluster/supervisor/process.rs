@@ -54,7 +54,8 @@ impl Drop for Group {
 }
 
 impl WorkerProcess {
-    pub async fn spawn(briefing: Briefing, log: &Path) -> io::Result<Self> {
+    /// Starts `program`, or else this node's own executable.
+    pub async fn spawn(program: Option<PathBuf>, briefing: Briefing, log: &Path) -> io::Result<Self> {
         let (scratch, path) = (briefing.scratch.clone(), log.to_owned());
         let log = blocking(move || {
             fs::create_dir_all(&scratch)?;
@@ -65,7 +66,7 @@ impl WorkerProcess {
         let ((ours, theirs), (output, input)) = (UnixStream::pair()?, io::pipe()?);
         thread::Builder::new().name("log".to_owned()).spawn(move || log.copy(output, &secrets))?;
         // If an upgrade has replaced the file, the kernel still has the one that this node runs.
-        let executable = env::current_exe().ok().filter(|path| path.exists());
+        let executable = program.or_else(|| env::current_exe().ok().filter(|path| path.exists()));
         // Not on a thread of the blocking pool: the worker is killed when the thread that started it ends.
         let child = Command::new(executable.unwrap_or_else(|| "/proc/self/exe".into()))
             .args([SUBCOMMAND, &briefing.topology])

@@ -177,7 +177,8 @@ pub struct Home {
 impl Record {
     /// The blobs that it needs to run, or to resume.
     pub fn blobs(&self) -> impl Iterator<Item = BlobId> {
-        self.manifest.blobs().chain([self.submission.definition]).chain(self.submission.bundle)
+        let Submission { definition, bundle, executable, .. } = &*self.submission;
+        self.manifest.blobs().chain([*definition]).chain(*bundle).chain(executable.as_ref().map(|it| it.blob))
     }
 
     /// Whether the current attempt has a worker on `node`.

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use crate::cluster::executable::Executable;
 use crate::component::{Guarantee, Registry};
 use crate::store::BlobId;
 use crate::topology::{Blueprint, Environment, Plan, Secrets, Topology};
@@ -17,6 +18,8 @@ pub struct Submission {
     pub definition: BlobId,
     /// Its `resources`, if it has any.
     pub bundle: Option<BlobId>,
+    /// The user's program, if its workers are not the nodes' own executable.
+    pub executable: Option<Executable>,
     /// What is needed to place it and to report on it.
     pub outline: Outline,
     /// What no status or log may show.

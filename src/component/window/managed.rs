@@ -11,7 +11,7 @@ use serde::de::DeserializeOwned;
 use super::panes::{Journal, Panes, Progress};
 use super::{Merge, Windowed, Windows};
 use crate::component::Managed;
-use crate::tuple::{Key, KeyRef, ToValue, Value};
+use crate::tuple::{Key, KeyRef};
 
 pub(super) struct UndoLog<A> {
     visits: Vec<Visit>,
@@ -111,7 +111,7 @@ impl<A: Merge + Clone + Serialize + DeserializeOwned + Send> Managed for Windows
         self.state.keys()
     }
 
-    fn to_value(&self, key: &Key) -> Option<Value> {
-        Some(crate::tuple::Serde(self.open(key)?).visit(|value| value.to_value()))
+    fn pack(&self, key: &Key) -> Option<Vec<u8>> {
+        rmp_serde::to_vec_named(&self.open(key)?).ok()
     }
 }

@@ -77,7 +77,7 @@ impl Manifest {
         self.state.get(component).into_iter().flat_map(Layers::blobs)
     }
 
-    pub(super) fn next(&self, parts: Vec<Part>, has_finished: bool) -> Self {
+    pub(in crate::engine) fn next(&self, parts: Vec<Part>, has_finished: bool) -> Self {
         let mut next = Self { run: self.run, id: self.id + 1, has_finished, ..Self::fresh(&self.topology) };
         for part in parts {
             next.tasks.push(part.tasks);

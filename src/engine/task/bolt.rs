@@ -11,8 +11,8 @@ use super::execute::Call;
 use super::holds::{Holds, Unfinished};
 use super::{Identity, Outlet, Sender, Survivors, Task};
 use crate::component::{
-    Bolt, Emits, Error, ErrorKind, Guarantee, HeldId, Instance, LATE_STREAM, Output, Result, Settlements,
-    Stage,
+    Bolt, Emits, Error, ErrorKind, Guarantee, HeldId, Instance, LATE_STREAM, Managed, Output, Result,
+    Settlements, Stage,
 };
 use crate::engine::checkpoint::{Layers, Restored, SavedRows, StateDelta, Taken, TaskSnapshot};
 use crate::engine::env::{Env, Step, back_off, sooner};
@@ -172,6 +172,14 @@ impl BoltTask {
             tracing::warn!("`{name}` of `{}` failed, and was undone: {error}", self.identity.node().name());
         }
         self.dispatch(None, env)
+    }
+
+    pub fn tick(&mut self, env: &mut Env) -> Step {
+        self.incidental("tick", env, |bolt, out| bolt.tick(out))
+    }
+
+    pub fn state(&mut self) -> Option<&mut dyn Managed> {
+        self.bolt.state()
     }
 
     fn flush(&mut self, env: &mut Env) -> Step {
@@ -354,7 +362,7 @@ impl Task for BoltTask {
         {
             // Ticks that were missed are not made up for.
             self.tick_due = Some(if due + period > now { due + period } else { now + period });
-            self.incidental("tick", env, |bolt, out| bolt.tick(out))?;
+            self.tick(env)?;
         }
         // With checkpoints, a change of state brings a barrier, which flushes.
         let awaits_barrier =

@@ -11,9 +11,11 @@ mod survivors;
 
 use std::time::Instant;
 
+pub use bolt::BoltTask;
 pub use identity::{Identity, Seat};
 pub use outbox::Outbox;
 pub use outlet::Outlet;
+pub use sink::SinkTask;
 pub use survivors::{Survivor, Survivors, TaskWaker};
 
 use super::checkpoint::Taken;
@@ -57,8 +59,8 @@ pub fn build(node: usize, seat: &mut Seat<'_>) -> Step<Box<dyn Task>> {
     let (identity, instance) = Identity::take_seat(node, seat)?;
     let outlet = Outlet::new(&identity, seat)?;
     Ok(match instance {
-        Instance::Bolt(bolt) => Box::new(bolt::BoltTask::new(identity, bolt, outlet, seat.env)),
-        Instance::Sink(sink) => Box::new(sink::SinkTask::new(identity, sink, outlet, seat.env)),
+        Instance::Bolt(bolt) => Box::new(BoltTask::new(identity, bolt, outlet, seat.env)),
+        Instance::Sink(sink) => Box::new(SinkTask::new(identity, sink, outlet, seat.env)),
         Instance::Spout(_) => unreachable!("a spout has no input"),
     })
 }

@@ -14,14 +14,14 @@ pub struct Acks {
     /// Trees that have made a dead letter, so that their ack must wait for a checkpoint.
     pub(super) marked: Vec<Root>,
     /// With the cause; an outage has none, and uses up no retry.
-    pub(super) failed: Vec<(Root, Option<Arc<str>>)>,
+    pub failed: Vec<(Root, Option<Arc<str>>)>,
     /// Roots and XORed edge ids as little-endian pairs: plain bytes, which cross the network in one copy.
     #[serde(with = "serde_bytes")]
     edges: Vec<u8>,
 }
 
 impl Acks {
-    pub(super) fn edges(&self) -> impl Iterator<Item = (Root, u64)> {
+    pub fn edges(&self) -> impl Iterator<Item = (Root, u64)> {
         self.edges
             .as_chunks()
             .0

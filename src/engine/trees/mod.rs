@@ -22,6 +22,11 @@ use crate::tuple::Root;
 /// A root is its spout's executor plus one, then 48 bits of the tracker's own.
 const EXECUTOR_SHIFT: u32 = 48;
 
+/// The least root of an executor's trees.
+pub fn first_root(executor: usize) -> Root {
+    (executor as Root + 1) << EXECUTOR_SHIFT
+}
+
 fn executor_of(root: Root) -> usize {
     (root >> EXECUTOR_SHIFT) as usize - 1
 }

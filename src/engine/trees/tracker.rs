@@ -7,7 +7,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Instant;
 
-use super::{Acks, EXECUTOR_SHIFT, Ledger};
+use super::{Acks, EXECUTOR_SHIFT, Ledger, first_root};
 use crate::tuple::Root;
 
 const SLOT_BITS: u32 = 24;
@@ -53,7 +53,7 @@ pub struct Tracker<C> {
 
 impl<C> Tracker<C> {
     pub fn new(executor: usize) -> Self {
-        let prefix = (executor as u64 + 1) << EXECUTOR_SHIFT;
+        let prefix = first_root(executor);
         Self { prefix, slots: Vec::new(), free: Vec::new(), cohorts: VecDeque::new(), first_cohort: 0 }
     }
 

@@ -4,7 +4,7 @@ use super::document::{Entries, Spans};
 use super::variables::Expansion;
 use super::{Mistake, Secrets, top_level};
 use crate::component::{Problem, Registry, Role, Settings};
-use crate::topology::{Environment, Plan, Topology};
+use crate::topology::{Environment, Plan, Topology, TopologyBuilder};
 
 /// A topology as far as it could be read, and the mistakes so far.
 pub struct Draft {
@@ -12,6 +12,13 @@ pub struct Draft {
     pub(super) problems: Vec<Problem>,
     pub(super) expansion: Expansion,
     pub(super) spans: Spans,
+}
+
+impl From<&TopologyBuilder> for Draft {
+    fn from(TopologyBuilder { topology, problems, .. }: &TopologyBuilder) -> Self {
+        let (topology, problems) = (topology.clone(), problems.clone());
+        Self { topology, problems, expansion: Expansion::default(), spans: Spans::default() }
+    }
 }
 
 impl Draft {
@@ -31,6 +38,9 @@ impl Draft {
         let component = &mut self.topology.components[index];
         kind.clone_into(&mut component.kind);
         component.parallelism = component.parallelism.filter(|_| component.role == Role::Spout);
+        if matches!(component.settings, Settings::Packed(_)) {
+            component.settings = Settings::Keys(Vec::new());
+        }
         let Settings::Keys(entries) = &mut component.settings else { return };
         let before = entries.clone();
         edit(entries);
@@ -52,7 +62,13 @@ impl Draft {
             let hide = |text| expansion.hide_values(&problem.path, text);
             Problem { message: hide(problem.message), help: problem.help.map(hide), path: problem.path }
         });
-        let locate = |Problem { path, message, help }| Mistake { span: spans.of(&path), message, help };
+        let locate = |Problem { path, message, help }| match spans.of(&path) {
+            // A topology from code has no lines to point at.
+            None if path.len() > 1 => {
+                Mistake { span: None, message: format!("{}: {message}", path.join(".")), help }
+            }
+            span => Mistake { span, message, help },
+        };
         let mut mistakes: Vec<_> = variable_problems.into_iter().chain(problems).map(locate).collect();
         mistakes.sort_by_key(|mistake| mistake.span.as_ref().map(|span| span.start));
         mistakes.dedup();

@@ -3,6 +3,7 @@
 mod exactly_once;
 mod examples;
 mod groupings;
+mod harness;
 mod lifecycle;
 mod rollback;
 mod trees;

@@ -9,9 +9,14 @@ use super::{Folder, Invocation, Outcome, wait_for};
 impl Cluster {
     /// A client command, ready to run in `folder`.
     pub fn invoke(&self, folder: &Folder, args: &[&str]) -> Invocation {
+        self.aim(folder.streamd(args))
+    }
+
+    /// Gives a command the token, and the addresses of the nodes that are running.
+    pub fn aim(&self, invocation: Invocation) -> Invocation {
         let client = self.client(&[]);
         let set = client.get_envs().filter_map(|(name, value)| Some((name.to_str()?, value?)));
-        set.fold(folder.streamd(args), |invocation, (name, value)| invocation.env(name, value))
+        set.fold(invocation, |invocation, (name, value)| invocation.env(name, value))
     }
 
     /// Saves a topology as `NAME.toml`, which names it, and submits it with these further arguments.
