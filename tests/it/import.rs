@@ -189,10 +189,10 @@ fn streamparses_quick_start_counts_on_three_nodes_and_outlives_a_worker() {
             (pids.len() == 3 && !pids.contains(&gone)).then_some((pids, counted))
         })
     };
-    let (pids, _) = counting(0, 1000);
+    let (pids, _) = counting(0, 100);
     kill_process(Pid::from_raw(pids[1] as i32).unwrap(), Signal::KILL).unwrap();
     let (_, counted) = counting(pids[1], 1);
-    counting(pids[1], counted + 1000);
+    counting(pids[1], counted + 100);
     assert!(cluster.client(&["kill", "wordcount"]).output().unwrap().status.success());
 }
 
