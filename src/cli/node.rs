@@ -74,6 +74,9 @@ pub(super) fn join(args: JoinArgs) -> Result<(), Failure> {
 fn run(origin: Origin, args: NodeArgs) -> Result<(), Failure> {
     // A node handles a large buffer now and then, and should not stay that large ever after.
     mimalloc::option_set(mimalloc::sys::mi_option_purge_delay, 0);
+    // Huge pages double the size of an idle node and of its workers, which inherit this.
+    #[cfg(target_os = "linux")]
+    let _ = nix::sys::prctl::set_thp_disable(true);
     let options = Options {
         origin,
         data_dir: args.data_dir.unwrap_or_else(local::default_data_dir),
