@@ -136,6 +136,17 @@ streams:
     folder.streamd(&["import", "."]).finish().exits(2).says("no config.json");
 }
 
+#[test]
+fn modules_and_packages_are_shipped_and_other_neighbours_are_listed() {
+    let flux =
+        "spouts: [{ id: a, className: x.FluxShellSpout, constructorArgs: [[python3, -m, pkg.spout], [n]] }]";
+    let folder =
+        Folder::with(&[("flux.yml", flux), ("pkg/spout.py", ""), ("lib/util.py", ""), ("stop.txt", "")]);
+    let import = folder.streamd(&["import", "flux.yml", "-o", "t.toml"]).finish().exits(0);
+    assert!(!import.says("`resources` leaves out stop.txt:").stderr.contains("is not in"));
+    assert!(folder.read("t.toml").contains(r#"resources = ["lib", "pkg"]"#));
+}
+
 /// Has streamparse write its quick-start project, and imports that as `wordcount/wordcount.toml`.
 fn quick_start(folder: &Folder) -> Option<OsString> {
     let path = path_with_clients()?;

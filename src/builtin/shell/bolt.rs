@@ -7,8 +7,9 @@ use serde_json::json;
 
 use super::Launch;
 use super::child::Death;
+use super::failures::Failures;
 use super::flight::Flight;
-use super::handshake::seconds;
+use super::handshake::{TICK_KEY, config_asks_for_ticks, seconds};
 use super::keeper::Keeper;
 use super::message::{Emitted, Message, write_json};
 use super::streams::{Fate, Streams};
@@ -28,6 +29,7 @@ struct Given {
     /// Its message, from after the id.
     body: Vec<u8>,
     is_in_tree: bool,
+    is_isolated: bool,
     has_emitted: bool,
 }
 
@@ -41,13 +43,18 @@ struct Task {
     keeper: Keeper,
     flight: Flight<Given>,
     streams: Streams,
+    failures: Failures,
     is_exact: bool,
+    is_at_most_once: bool,
     message_timeout: Duration,
-    tick_period: Duration,
+    tick_period: Option<Duration>,
     /// Ticks and heartbeats have ids below zero: the even and the odd ones.
     signals_sent: i64,
     next_heartbeat: Instant,
     is_tick_unread: bool,
+    /// A `sync` after an `error` was ignored, which may have been the answer to a heartbeat after all.
+    doubts_sync: bool,
+    has_given_verdict: bool,
     failed: BTreeSet<i64>,
     /// Whether the child has ever waited for task ids, emitted without a live anchor, or left a tuple unsettled.
     wants_tasks: bool,
@@ -67,16 +74,25 @@ impl ShellBolt {
 
 impl Bolt for ShellBolt {
     fn prepare(&mut self, context: &Context, out: &mut Output<'_>) -> Result {
+        if context.component().tick.is_none() && config_asks_for_ticks(context.component()) {
+            return Err(Error::fatal(format!(
+                "`{TICK_KEY}` in `config` sends no ticks: in its place, give each bolt that wants them a `tick`, such as `tick = \"5s\"`"
+            )));
+        }
         let task = self.task.insert(Task {
             keeper: Keeper::open(&self.launch, context)?,
             flight: Flight::new(Instant::now()),
             streams: Streams::new(context),
             is_exact: context.topology().guarantee == Guarantee::ExactlyOnce,
+            is_at_most_once: context.topology().guarantee == Guarantee::AtMostOnce,
+            failures: Failures::default(),
             message_timeout: context.topology().message_timeout,
-            tick_period: context.component().tick.unwrap_or_default(),
+            tick_period: context.component().tick,
             signals_sent: 0,
             next_heartbeat: Instant::now(),
             is_tick_unread: false,
+            doubts_sync: false,
+            has_given_verdict: false,
             failed: BTreeSet::new(),
             wants_tasks: false,
             emits_loosely: false,
@@ -106,7 +122,9 @@ impl Bolt for ShellBolt {
             }
             body.extend_from_slice(b"]}");
             let is_in_tree = !input.batch().lineage.ancestry(tuple.index()).roots.is_empty();
-            task.flight.push(Given { held: out.hold(tuple), body, is_in_tree, has_emitted: false });
+            let is_isolated = task.failures.recognise(&body);
+            let given = Given { held: out.hold(tuple), body, is_in_tree, is_isolated, has_emitted: false };
+            task.flight.push(given, is_isolated);
         }
         task.speak(Instant::now());
         Ok(())
@@ -121,7 +139,8 @@ impl Bolt for ShellBolt {
         // Ticks do not pile up before a busy child.
         if !task.is_tick_unread && task.keeper.ready().is_some() {
             task.is_tick_unread = true;
-            task.signal(json!("__system"), "__tick", json!([seconds(task.tick_period)]), now);
+            task.signal(json!("__system"), "__tick", json!([task.tick_period.map(seconds)]), now);
+            task.flight.note_beat();
             task.heartbeat(now);
             task.speak(now);
         }
@@ -176,6 +195,7 @@ impl Task {
             match message {
                 Message::Emit(emit) => self.emit(emit, out, now),
                 Message::Sync => self.note_sync(now),
+                Message::SyncAfterError => self.doubts_sync = true,
                 Message::Ack(Some(id)) => self.settle(id, true, now),
                 Message::Fail(Some(id)) => self.settle(id, false, now),
                 _ => {}
@@ -188,6 +208,7 @@ impl Task {
     fn note_sync(&mut self, now: Instant) {
         self.keeper.note_work(now);
         self.flight.note_sync(now);
+        self.failures.end_run();
         self.is_tick_unread &= self.flight.awaits_heartbeat();
     }
 
@@ -197,14 +218,19 @@ impl Task {
             // A child that takes a heartbeat for a tuple has read it all the same.
             ..0 => self.note_sync(now),
             _ => {
-                let Some(Given { held, .. }) = self.flight.settle(id, is_ack, now) else { return };
+                self.has_given_verdict = true;
+                let Some(Given { held, body, is_isolated, .. }) = self.flight.settle(id, is_ack, now) else {
+                    return;
+                };
                 self.keeper.note_work(now);
                 let error = self.keeper.child.as_mut().and_then(|child| child.take_error());
                 if is_ack {
+                    self.failures.end_run();
                     return held.ack();
                 }
                 self.note_failed(id);
-                held.fail(Error::fail(error.as_deref().unwrap_or("the child failed it")));
+                let error = self.failures.note_fail(&body, is_isolated, error);
+                held.fail(Error::fail(error.unwrap_or("the child failed it")));
             }
         }
     }
@@ -227,7 +253,15 @@ impl Task {
                 self.fail_all(&emit.anchors, &Error::outage("another anchor of its emit failed"), now)
             }
             Fate::Send(task) => {
-                self.emits_loosely |= emit.anchors.is_empty();
+                if emit.anchors.is_empty()
+                    && !std::mem::replace(&mut self.emits_loosely, true)
+                    && self.is_exact
+                {
+                    tracing::warn!(
+                        "{}: an emit has no anchor that is still unsettled, so it is not exactly-once: a crash can lose or repeat it. Anchor each emit, and ack afterwards",
+                        self.keeper.log.task
+                    );
+                }
                 let anchors =
                     emit.anchors.iter().filter_map(|&id| self.flight.get(id)).map(|given| &given.held);
                 let started = task.into_iter().fold(out.to(&emit.stream), |it, task| it.direct(task));
@@ -259,7 +293,12 @@ impl Task {
         let cause = self.keeper.bury(death, suspects_tuple)?;
         // Under exactly-once the engine keeps a tuple's emits until its verdict, and only a failure drops them.
         let can_resend = |given: &Given| !(self.is_exact && given.has_emitted);
+        let has_kept = self.flight.has_kept();
         let (blamed, returned) = self.flight.lose_child(was_working, can_resend);
+        self.failures.end_run();
+        for given in blamed.iter().chain(&returned).filter(|given| has_kept || given.is_isolated) {
+            self.failures.suspect(&given.body);
+        }
         blamed.into_iter().for_each(|given| given.held.fail(Error::fail(&cause)));
         returned.into_iter().for_each(|given| given.held.fail(Error::outage(&cause)));
         (self.is_tick_unread, self.next_heartbeat) = (false, Instant::now());
@@ -276,7 +315,9 @@ impl Task {
             if !std::mem::replace(&mut self.is_forgetful, true) {
                 tracing::warn!("{}: a tuple {cause} (`message_timeout`)", self.keeper.log.task);
             }
-            if is_in_tree || self.is_exact {
+            // A child that gives verdicts, or waits for a tick, may still be meaning to deal with it.
+            let expects_verdict = self.has_given_verdict || self.tick_period.is_some();
+            if !self.is_at_most_once && (is_in_tree || self.is_exact || expects_verdict) {
                 self.note_failed(id);
                 held.fail(Error::fail(format!("it {cause}")));
             } else {
@@ -302,6 +343,12 @@ impl Task {
         }
     }
 
+    /// When to make up for a `sync` that may have been ignored wrongly: once the child has fallen silent.
+    fn spare_heartbeat_due(&self) -> Option<Instant> {
+        let child = self.keeper.child.as_ref().filter(|_| self.doubts_sync)?;
+        Some(child.silent_since() + HEARTBEAT_PERIOD)
+    }
+
     fn excuse_idleness(&mut self, now: Instant) {
         if let Some(child) = self.keeper.ready().filter(|_| !self.flight.awaits_child()) {
             child.excuse(now);
@@ -311,7 +358,15 @@ impl Task {
     /// Sends what may go, has the task woken when there is more to do, and tells when that is at the latest.
     fn speak(&mut self, now: Instant) -> Instant {
         self.excuse_idleness(now);
+        self.doubts_sync &= self.flight.awaits_heartbeat();
+        if self.spare_heartbeat_due().is_some_and(|due| due <= now) {
+            self.doubts_sync = false;
+            self.signal(json!(null), "__heartbeat", json!([]), now);
+        }
         if now >= self.next_heartbeat && !self.flight.awaits_heartbeat() {
+            if self.tick_period.is_none() {
+                self.flight.note_beat();
+            }
             self.heartbeat(now);
         }
         while let Some(child) = self.keeper.ready()
@@ -330,7 +385,11 @@ impl Task {
         let heartbeat =
             self.keeper.ready().filter(|_| !self.flight.awaits_heartbeat()).map(|_| self.next_heartbeat);
         let expiry = self.flight.oldest_kept().map(|(_, since)| since + self.message_timeout);
-        let deadline = heartbeat.into_iter().chain(expiry).fold(self.keeper.deadline(), Instant::min);
+        let deadline = heartbeat
+            .into_iter()
+            .chain(expiry)
+            .chain(self.spare_heartbeat_due())
+            .fold(self.keeper.deadline(), Instant::min);
         self.keeper.watch(deadline, !self.wants_tasks && self.flight.unread() >= PLENTY);
         deadline
     }

@@ -43,6 +43,9 @@ pub struct Child {
     has_ended: bool,
     /// The last sign of life, or the last moment at which it owed none.
     heard: Instant,
+    /// The same, without what is only for the log.
+    progressed: Instant,
+    was_last_an_error: bool,
     /// The error that it has reported since its last verdict.
     error: Option<String>,
     pub has_sent_pid: bool,
@@ -62,6 +65,8 @@ impl Child {
             was_pipe_full: false,
             has_ended: false,
             heard: Instant::now(),
+            progressed: Instant::now(),
+            was_last_an_error: false,
             error: None,
             has_sent_pid: false,
         };
@@ -91,7 +96,7 @@ impl Child {
         match stdin.write(&self.outbox) {
             Ok(len) => {
                 if self.was_pipe_full {
-                    self.heard = Instant::now();
+                    self.excuse(Instant::now());
                 }
                 self.outbox.drain(..len);
             }
@@ -116,10 +121,21 @@ impl Child {
     pub fn next(&mut self, now: Instant) -> Result<Option<Message>, Death> {
         let log = &self.log;
         while let Some(message) = self.frames.next(&mut |text| log.stray(text)).map_err(Death::Offence)? {
-            self.heard = now;
+            let message = Message::from(message);
+            let follows_error =
+                std::mem::replace(&mut self.was_last_an_error, matches!(message, Message::Error(_)));
+            match message {
+                // These may well come from a timer, whatever the child's work is doing.
+                Message::Metric(_) => {}
+                Message::Remark(..) | Message::Error(_) => self.heard = now,
+                Message::Sync if follows_error => self.heard = now,
+                _ => (self.heard, self.progressed) = (now, now),
+            }
             // Clients take the end of their input for a fault, and say so.
             let level = |level| if self.stdin.is_some() { level } else { Level::DEBUG };
-            match message.into() {
+            match message {
+                Message::Sync if follows_error => return Ok(Some(Message::SyncAfterError)),
+                Message::Metric(text) => log.say(level(Level::INFO), "metric", &text),
                 Message::Pid => {
                     self.has_sent_pid = true;
                     return Ok(Some(Message::Pid));
@@ -158,7 +174,12 @@ impl Child {
 
     /// Notes that it owes no answer at this moment, so its silence up to now is no fault.
     pub fn excuse(&mut self, now: Instant) {
-        self.heard = now;
+        (self.heard, self.progressed) = (now, now);
+    }
+
+    /// Since when it has done nothing but log.
+    pub fn stalled_since(&self) -> Instant {
+        self.progressed
     }
 
     pub fn silent_since(&self) -> Instant {

@@ -5,7 +5,8 @@
 //! and one that keeps tuples for a batch can keep any number.
 //!
 //! When a child dies, only the tuple that it was surely working on is blamed. The others go to the next child one
-//! at a time, so that the culprit is found if it is among them.
+//! at a time, so that the culprit is found if it is among them. For a child that keeps tuples, being read alone
+//! is not enough: an isolated tuple also waits for the verdicts on those before it, and holds back those after it.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::mem;
@@ -15,11 +16,16 @@ use std::time::{Duration, Instant};
 const WINDOW_TIME: Duration = Duration::from_millis(50);
 const LEAST_WINDOW: i64 = 2;
 const MOST_WINDOW: i64 = 1024;
+/// Isolation waits this many beats for a verdict. pystorm's batches take two ticks, or two seconds.
+const PATIENCE_BEATS: u32 = 3;
+/// After each such wait in vain, this many times more tuples go: the child may be waiting for a full batch.
+const STRIDE_GROWTH: usize = 4;
 
 struct Entry<T> {
     tuple: T,
     /// It was with a child that died.
     is_suspect: bool,
+    is_isolated: bool,
     read_at: Option<Instant>,
 }
 
@@ -30,6 +36,13 @@ pub struct Flight<T> {
     last_sent: i64,
     last_read: i64,
     last_suspect: i64,
+    /// The last tuple sent, if it is isolated.
+    isolated: Option<i64>,
+    /// The beats since the last tuple was sent.
+    beats: u32,
+    /// How many tuples may go after the next wait in vain, and how many still may after the last.
+    stride: usize,
+    allowance: usize,
     /// For each heartbeat that is unanswered, the last tuple before it.
     heartbeats: VecDeque<i64>,
     last_heartbeat: i64,
@@ -50,6 +63,10 @@ impl<T> Flight<T> {
             last_sent: 0,
             last_read: 0,
             last_suspect: 0,
+            isolated: None,
+            beats: 0,
+            stride: 1,
+            allowance: 0,
             heartbeats: VecDeque::new(),
             last_heartbeat: 0,
             in_hand: None,
@@ -81,19 +98,42 @@ impl<T> Flight<T> {
         (self.window as usize).saturating_sub(self.unread() + self.waiting.len())
     }
 
-    pub fn push(&mut self, tuple: T) {
-        self.waiting.push_back(Entry { tuple, is_suspect: false, read_at: None });
+    pub fn push(&mut self, tuple: T, is_isolated: bool) {
+        self.waiting.push_back(Entry { tuple, is_suspect: is_isolated, is_isolated, read_at: None });
+    }
+
+    /// The child has been sent a tick or, if it gets none, a second has passed.
+    pub fn note_beat(&mut self) {
+        self.beats = self.beats.saturating_add(1);
+    }
+
+    /// Whether isolation lets the next tuple go.
+    fn admits(&mut self, is_isolated: bool) -> bool {
+        if self.sent.is_empty() {
+            (self.stride, self.allowance) = (1, 0);
+        } else if is_isolated || self.isolated.is_some_and(|id| self.sent.contains_key(&id)) {
+            if self.allowance == 0 {
+                if self.beats < PATIENCE_BEATS || self.awaits_child() {
+                    return false;
+                }
+                (self.allowance, self.stride) = (self.stride, self.stride.saturating_mul(STRIDE_GROWTH));
+            }
+            self.allowance -= 1;
+        }
+        true
     }
 
     /// The next tuple to send and its id, if it may go now.
     pub fn send(&mut self) -> Option<(i64, &T)> {
-        let goes_alone = self.waiting.front()?.is_suspect || self.last_suspect > self.last_read;
-        if self.unread() >= if goes_alone { 1 } else { self.window as usize } {
+        let &Entry { is_suspect, is_isolated, .. } = self.waiting.front()?;
+        let goes_alone = is_suspect || self.last_suspect > self.last_read;
+        if self.unread() >= if goes_alone { 1 } else { self.window as usize } || !self.admits(is_isolated) {
             return None;
         }
         let entry = self.waiting.pop_front()?;
         self.last_sent += 1;
-        if entry.is_suspect {
+        (self.isolated, self.beats) = (is_isolated.then_some(self.last_sent), 0);
+        if is_suspect {
             self.last_suspect = self.last_sent;
         }
         Some((self.last_sent, &self.sent.entry(self.last_sent).or_insert(entry).tuple))
@@ -164,6 +204,11 @@ impl<T> Flight<T> {
         self.sent.remove(&id).map(|entry| entry.tuple)
     }
 
+    /// Whether the child has read a tuple and not settled it.
+    pub fn has_kept(&self) -> bool {
+        self.oldest_kept().is_some()
+    }
+
     /// Whether a tuple could be the cause if the child died now.
     pub fn suspects_tuple(&self) -> bool {
         self.has_just_failed || !self.sent.is_empty()
@@ -186,7 +231,8 @@ impl<T> Flight<T> {
             if culprits.contains(&id) {
                 blamed.push(entry.tuple);
             } else if can_resend(&entry.tuple) {
-                self.waiting.push_front(Entry { is_suspect: true, ..entry });
+                let is_isolated = entry.is_isolated || entry.read_at.is_some();
+                self.waiting.push_front(Entry { is_suspect: true, is_isolated, read_at: None, ..entry });
             } else {
                 returned.push(entry.tuple);
             }
@@ -211,7 +257,7 @@ mod tests {
 
     fn flight_of(tuples: &str, now: Instant) -> Flight<char> {
         let mut flight = Flight::new(now);
-        tuples.chars().for_each(|tuple| flight.push(tuple));
+        tuples.chars().for_each(|tuple| flight.push(tuple, false));
         flight
     }
 

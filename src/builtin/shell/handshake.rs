@@ -7,6 +7,8 @@ use serde_json::{Map, Value as Json, json};
 use crate::component::{ComponentInfo, Context, ERRORS_STREAM, Grouping, Stream};
 use crate::tuple::Value;
 
+pub const TICK_KEY: &str = "topology.tick.tuple.freq.secs";
+
 /// Storm counts in whole seconds, and clients expect an integer where there can be one.
 pub fn seconds(duration: Duration) -> Json {
     if duration.subsec_nanos() == 0 { duration.as_secs().into() } else { duration.as_secs_f64().into() }
@@ -27,10 +29,17 @@ fn conf(context: &Context, timeout: Duration) -> Json {
         "topology.max.spout.pending": topology.max_spout_pending,
         "topology.message.timeout.secs": seconds(topology.message_timeout),
         "topology.subprocess.timeout.secs": seconds(timeout),
-        "topology.tick.tuple.freq.secs": own.tick.map(seconds),
+        TICK_KEY: own.tick.map(seconds),
     });
     add_keys(&mut conf, "", &own.config);
     conf
+}
+
+/// Whether the component's `config` asks for ticks in Storm's way.
+pub fn config_asks_for_ticks(own: &ComponentInfo) -> bool {
+    let mut conf = json!({});
+    add_keys(&mut conf, "", &own.config);
+    conf.get(TICK_KEY).is_some_and(|period| !period.is_null() && *period != 0)
 }
 
 /// In TOML, `pystorm.log.level = "debug"` makes tables, so a table is given both whole and as dotted keys.

@@ -22,6 +22,8 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(5);
 /// The pauses start afresh after a child that has worked for this long.
 const LONG_LIFE: Duration = Duration::from_secs(10);
 const MOST_FALSE_STARTS: u32 = 5;
+/// A child may do nothing but log for this many timeouts. Half way, there is a warning.
+const LOGGING_TIMEOUTS: u32 = 10;
 
 pub struct Keeper {
     /// Absent between a death and the next start.
@@ -35,6 +37,8 @@ pub struct Keeper {
     /// Since when the present child has been working.
     working_since: Option<Instant>,
     has_ever_worked: bool,
+    /// The start of the last stall that was warned of.
+    warned_stall: Option<Instant>,
     deaths: u32,
     next_start: Instant,
 }
@@ -51,6 +55,7 @@ impl Keeper {
             launch: launch.clone(),
             working_since: None,
             has_ever_worked: false,
+            warned_stall: None,
             deaths: 0,
             next_start: Instant::now(),
             log,
@@ -83,7 +88,8 @@ impl Keeper {
         Ok(())
     }
 
-    fn patience(&self) -> Duration {
+    /// How long the child may be silent.
+    pub fn patience(&self) -> Duration {
         if self.working_since.is_some() { self.timeout } else { self.timeout.max(START_PATIENCE) }
     }
 
@@ -103,8 +109,33 @@ impl Keeper {
     }
 
     /// To be asked only while the child owes an answer, and after reading what it has sent.
-    pub fn check_silence(&self, now: Instant) -> Result<(), Death> {
-        if self.child.is_some() && now >= self.deadline() { Err(silence(self.patience())) } else { Ok(()) }
+    pub fn check_silence(&mut self, now: Instant) -> Result<(), Death> {
+        let Some(since) = self.child.as_ref().map(Child::stalled_since) else { return Ok(()) };
+        if now >= self.deadline() {
+            return Err(silence(self.patience()));
+        }
+        let limit = self.patience().saturating_mul(LOGGING_TIMEOUTS);
+        let shown = humantime::format_duration(limit);
+        if now - since >= limit {
+            return Err(Death::Offence(format!(
+                "did nothing but log for {shown} and was killed (if it is only slow, raise `timeout`)"
+            )));
+        }
+        if now - since >= limit / 2 && self.warned_stall.replace(since) != Some(since) {
+            tracing::warn!(
+                "{} logs but does not answer, and is replaced if that lasts {shown}",
+                self.log.task
+            );
+        }
+        Ok(())
+    }
+
+    /// Kills a child that has done no wrong but cannot be waited for. The next starts when one is asked for.
+    pub fn abandon(&mut self, offence: String) {
+        self.working_since = None;
+        if let Some(child) = self.child.take() {
+            tracing::warn!("{}: the process {}", self.log.task, child.bury(Death::Offence(offence)));
+        }
     }
 
     /// Buries the child and says why it died. If a tuple may be the cause, there is no point in a long pause.

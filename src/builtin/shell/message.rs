@@ -14,11 +14,14 @@ use crate::tuple::Value;
 pub enum Message {
     Pid,
     Sync,
+    /// A `sync` straight after an `error`, where pystorm adds one of its own.
+    SyncAfterError,
     Emit(Emitted),
     /// With the tuple's id, if it is one of ours.
     Ack(Option<i64>),
     Fail(Option<i64>),
     Error(String),
+    Metric(String),
     /// A level, a channel and a text for the log.
     Remark(Level, &'static str, String),
 }
@@ -86,11 +89,7 @@ impl From<Value> for Message {
                 };
                 Self::Remark(level, "log", text(take("msg")))
             }
-            "metrics" => Self::Remark(
-                Level::INFO,
-                "metric",
-                format!("{} = {}", text(take("name")), text(take("params"))),
-            ),
+            "metrics" => Self::Metric(format!("{} = {}", text(take("name")), text(take("params")))),
             unknown => Self::Remark(Level::WARN, "unknown command", unknown.to_owned()),
         }
     }

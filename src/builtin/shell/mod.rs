@@ -6,6 +6,7 @@
 
 mod bolt;
 mod child;
+mod failures;
 mod flight;
 mod frames;
 mod handshake;

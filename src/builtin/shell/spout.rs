@@ -177,11 +177,21 @@ impl Task {
         }
     }
 
-    /// Blocks until the child has answered every order, or has died.
+    /// Blocks until the child has answered every order, or has died. Emitting does not earn it more time, and only
+    /// an active spout starts another child.
     fn deliver_all(&mut self, out: &mut SpoutOutput) -> Result {
+        let patience = self.keeper.patience();
+        let deadline = Instant::now() + patience;
         while self.keeper.ready().is_some() && (self.syncs_owed > 0 || !self.orders.is_empty()) {
-            self.start_turn(Instant::now());
-            self.listen(self.deadline(), out)?;
+            let now = Instant::now();
+            if now >= deadline {
+                let patience = humantime::format_duration(patience);
+                self.keeper.abandon(format!("was still busy {patience} after it was to stop, and was killed (`next_tuple` must return, not loop)"));
+                self.forget_child();
+                break;
+            }
+            self.start_turn(now);
+            self.listen(deadline.min(self.deadline()), out)?;
         }
         self.orders.clear();
         Ok(())
@@ -214,10 +224,14 @@ impl Task {
     fn listen(&mut self, until: Instant, out: &mut SpoutOutput) -> Result {
         let Err(death) = self.hear(until, out) else { return Ok(()) };
         self.keeper.bury(death, false)?;
+        self.forget_child();
+        Ok(())
+    }
+
+    fn forget_child(&mut self) {
         self.ids.clear();
         self.orders = self.is_active.then(|| Order::plain(Command::Activate)).into_iter().collect();
         (self.syncs_owed, self.probe, self.asked_at) = (0, None, None);
-        Ok(())
     }
 
     fn hear(&mut self, until: Instant, out: &mut SpoutOutput) -> Result<(), Death> {
@@ -231,7 +245,7 @@ impl Task {
         while let Some(message) = self.keeper.child.as_mut().map_or(Ok(None), |child| child.next(now))? {
             match message {
                 Message::Emit(emit) => self.emit(emit, out),
-                Message::Sync => {
+                Message::Sync | Message::SyncAfterError => {
                     self.keeper.note_work(now);
                     // pystorm adds one of its own to each error.
                     self.syncs_owed = self.syncs_owed.saturating_sub(1);

@@ -15,6 +15,8 @@ const SCRIPT_FOLDERS: [&str; 4] =
     ["resources", "multilang/resources", "src/main/resources/resources", "src/main/multilang/resources"];
 /// A Flux file lies at most this deep in its project.
 const PROJECT_DEPTH: usize = 5;
+/// A note names at most this many files.
+const MOST_LISTED: usize = 12;
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
@@ -107,7 +109,7 @@ pub fn load(path: &Path) -> Result<Source, String> {
     if flux.spouts.is_empty() {
         return Err("it has no `spouts`, so it is no Flux topology".to_owned());
     }
-    let (scripts, needed) = find_scripts(&mut flux, folder);
+    let (scripts, needed) = find_scripts(&mut flux, path, folder);
     Ok(Source { flux, scripts, needed })
 }
 
@@ -146,15 +148,31 @@ impl Flux {
 }
 
 /// The folder of the scripts and, if that is the Flux file's own, the files in it that they may need.
-fn find_scripts(flux: &mut Flux, folder: &Path) -> (PathBuf, Vec<PathBuf>) {
-    let words = flux.spouts.iter().chain(&flux.bolts).filter_map(Component::command).flatten();
+fn find_scripts(flux: &mut Flux, file: &Path, folder: &Path) -> (PathBuf, Vec<PathBuf>) {
     let is_file_name =
         |word: &&str| word.contains('.') && !word.starts_with(['-', '/']) && !word.contains(' ');
-    let named: Vec<_> = words.filter_map(Value::as_str).filter(is_file_name).map(PathBuf::from).collect();
     let projects = folder.ancestors().take(PROJECT_DEPTH);
     let usual = projects.flat_map(|project| SCRIPT_FOLDERS.map(|scripts| project.join(scripts)));
-    let mut places = [folder.to_owned()].into_iter().chain(usual);
-    let scripts = places.find(|place| named.iter().any(|name| place.join(name).is_file()));
+    let places: Vec<_> = [folder.to_owned()].into_iter().chain(usual).collect();
+    let mut named = Vec::new();
+    for command in flux.spouts.iter().chain(&flux.bolts).filter_map(Component::command) {
+        let mut words = command.iter().filter_map(Value::as_str);
+        while let Some(word) = words.next() {
+            if word == "-m"
+                && let Some(module) = words.next()
+            {
+                let stem = module.replace('.', "/");
+                let files = [format!("{stem}.py"), format!("{stem}/__main__.py")].map(PathBuf::from);
+                match files.into_iter().find(|name| places.iter().any(|place| place.join(name).is_file())) {
+                    Some(name) => named.push(name),
+                    None => flux.notes.push(format!("the module {module} is not in the project: install it on every node, or add it to `resources`")),
+                }
+            } else if is_file_name(&word) {
+                named.push(PathBuf::from(word));
+            }
+        }
+    }
+    let scripts = places.into_iter().find(|place| named.iter().any(|name| place.join(name).is_file()));
     let scripts = scripts.unwrap_or_else(|| folder.to_owned());
     let mut needed = Vec::new();
     for name in &named {
@@ -176,14 +194,40 @@ fn find_scripts(flux: &mut Flux, folder: &Path) -> (PathBuf, Vec<PathBuf>) {
             name.components().find(|part| *part != std::path::Component::CurDir).map(|it| PathBuf::from(&it)),
         );
     }
-    // What a script imports lies beside it, in the same language.
-    let neighbours =
-        fs::read_dir(&scripts).into_iter().flatten().flatten().map(|it| PathBuf::from(it.file_name()));
-    needed.extend(neighbours.filter(|file| named.iter().any(|name| name.extension() == file.extension())));
+    if scripts != folder {
+        return (scripts, vec![PathBuf::new()]);
+    }
+    // What a script imports lies beside it, in the same language: as a file, or in a package.
+    let is_code =
+        |path: &Path| path.is_file() && named.iter().any(|name| name.extension() == path.extension());
+    let mut left_out = Vec::new();
+    for path in entries(folder).filter(|path| path != file && !named.is_empty()) {
+        let name = PathBuf::from(path.file_name().unwrap_or_default());
+        // An empty one is where the shell is putting this command's output.
+        let is_output =
+            name.extension() == Some("toml".as_ref()) && path.metadata().is_ok_and(|it| it.len() == 0);
+        if is_code(&path) || entries(&path).any(|inner| is_code(&inner)) {
+            needed.push(name);
+        } else if !is_output && !needed.contains(&name) {
+            left_out.push(name.display().to_string());
+        }
+    }
+    left_out.sort();
+    if left_out.len() > MOST_LISTED {
+        let more = left_out.split_off(MOST_LISTED).len();
+        left_out.push(format!("and {more} more"));
+    }
+    if !left_out.is_empty() {
+        flux.notes.push(format!("`resources` leaves out {}: add what the scripts need", left_out.join(", ")));
+    }
     needed.sort();
     needed.dedup();
-    if scripts != folder {
-        needed = vec![PathBuf::new()];
-    }
     (scripts, needed)
+}
+
+/// What is in a folder, without hidden files and Python's cache.
+fn entries(folder: &Path) -> impl Iterator<Item = PathBuf> {
+    let is_plain = |name: &str| !name.starts_with('.') && name != "__pycache__";
+    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
+    entries.filter(move |entry| is_plain(&entry.file_name().to_string_lossy())).map(|entry| entry.path())
 }

@@ -216,3 +216,106 @@ fn a_missing_interpreter_or_script_fails_submit_and_names_the_node() {
         );
     }
 }
+
+#[test]
+fn a_tuple_outside_a_tree_is_retried_if_the_child_gives_verdicts() {
+    let folder = relay("if n == 3 and first_time('forgot'): continue");
+    // What an aggregate emits at its end belongs to no tree.
+    let top = r#"message_timeout = "2s"
+        bolts.totals = { type = "aggregate", input = "numbers", by = ["n"], compute = ["count(*) AS c"], parallelism = 1 }"#;
+    let topology = through_bolt(5, top, "").replace("input = \"numbers\"\n", "input = \"totals\"\n");
+    folder.run(&topology).exits(0).says("neither ack nor fail");
+    assert_eq!(numbers(&folder), all_but(5, &[]));
+}
+
+#[test]
+fn the_sync_that_follows_an_error_does_not_make_tuples_count_as_read() {
+    let folder =
+        relay("for _ in range(8 * (n == 0)): send('error', msg='again'); send('sync'); time.sleep(0.25)");
+    folder.run(&through_bolt(4, "message_timeout = \"1s\"\nmax_retries = 0", "pure = true")).exits(0);
+    assert_eq!(numbers(&folder), all_but(4, &[]));
+}
+
+#[test]
+fn a_heartbeat_that_is_answered_straight_after_an_error_is_not_missed() {
+    let folder =
+        relay("emit([n], anchors=[id]); send('ack', id=id); send('error', msg='a complaint'); continue");
+    let run = folder.run(&through_bolt(1, "", "pure = true")).exits(0);
+    assert!(!run.stderr.contains("restarts") && numbers(&folder) == [0], "{}", run.stderr);
+}
+
+#[test]
+fn a_spout_that_never_ends_its_turn_can_be_stopped() {
+    let spout = "
+for order in messages():
+    while order['command'] == 'next':
+        emit([1], need_task_ids=False)
+        first_time('looping')
+        time.sleep(0.02)
+    send('sync')";
+    let folder = scripts(&[("spout.py", spout)]);
+    folder.write(
+        "test.toml",
+        r#"spouts.child = { type = "shell", command = ["python3", "spout.py"], fields = ["n"], timeout = "2s" }
+        bolts.out = { type = "discard", input = "child" }"#,
+    );
+    let run = folder.streamd(&["run", "test.toml"]).spawn();
+    wait_until("the loop", || folder.path("looping").exists());
+    run.end_with(Signal::INT).exits(0).says("was still busy 2s after it was to stop");
+}
+
+#[test]
+fn a_poison_tuple_in_a_batch_is_the_only_dead_letter() {
+    for (failure, cause) in [
+        (
+            "send('error', msg='poison'); send('sync'); [send('fail', id=id) for id in kept]; sys.exit(1)",
+            "poison",
+        ),
+        ("os._exit(9)", "exit status: 9"),
+    ] {
+        let bolt = format!(
+            "
+kept, ticks = {{}}, 0
+for id, n in tuples():
+    if int(id) > 0:
+        kept[id] = n
+        continue
+    send('ack', id=id)
+    ticks += 1
+    if ticks % 2 == 0:
+        if 7 in kept.values(): {failure}
+        for id, n in kept.items():
+            emit([n], anchors=[id], need_task_ids=False)
+            send('ack', id=id)
+        kept = {{}}"
+        );
+        let folder = scripts(&[("bolt.py", &bolt)]);
+        folder.run(&through_bolt(12, "", "pure = true\ntick = \"100ms\"")).exits(3);
+        assert_eq!(numbers(&folder), all_but(12, &[7]));
+        let [letter] = &folder.dead_letters("test")[..] else { panic!("one dead letter") };
+        assert!(letter["cause"].as_str().unwrap().contains(cause), "{letter}");
+    }
+}
+
+#[test]
+fn a_child_that_only_logs_or_reports_metrics_is_replaced() {
+    for (message, reason) in [
+        ("'log', msg='again'", "is replaced if that lasts 10s"),
+        ("'metrics', name='m'", "was silent for 1s"),
+    ] {
+        let folder = relay(&format!(
+            "if n == 3 and first_time('stuck'):\n        while True: send({message}); time.sleep(0.1)"
+        ));
+        folder.run(&through_bolt(5, "", "pure = true\ntimeout = \"1s\"")).exits(0).says(reason);
+        assert_eq!(numbers(&folder), all_but(5, &[]));
+    }
+}
+
+#[test]
+fn unanchored_emits_are_warned_of_and_storms_tick_setting_is_refused() {
+    let folder = relay("emit([n])");
+    let run = folder.run(&through_bolt(3, "", "pure = true")).exits(0);
+    assert_eq!(run.stderr.matches("can lose or repeat it").count(), 1);
+    let keys = r#"config = { "topology.tick.tuple.freq.secs" = 1 }"#;
+    folder.run(&through_bolt(3, "", keys)).exits(1).says("sends no ticks").says("`tick`");
+}
