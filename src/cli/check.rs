@@ -50,7 +50,10 @@ fn component(plan: &Plan, at: usize) -> String {
         match stream.name.as_str() {
             DEFAULT_STREAM => lines.push(format!("  emits {}", stream.fields)),
             ERRORS_STREAM if !plan.edges.iter().any(is_taken) => {}
-            name => lines.push(format!("  emits {} on `{name}`", stream.fields)),
+            name if plan.edges.iter().any(is_taken) => {
+                lines.push(format!("  emits {} on `{name}`", stream.fields))
+            }
+            name => lines.push(format!("  emits {} on `{name}`, which no bolt takes", stream.fields)),
         }
     }
     lines.join("\n")

@@ -71,6 +71,8 @@ pub(super) fn run(args: &RunArgs, program: &Program) -> Result<(), Failure> {
     signal_hook::flag::register(SIGXFSZ, Arc::<AtomicBool>::default())?;
     let running = cluster.start_plan(plan)?;
     let worker = running.worker().clone();
+    let earlier: u64 =
+        running.resumed_from().iter().flat_map(|it| it.counts.values()).map(|it| it.dead_letters).sum();
     stop_when_signalled(signals, worker.clone(), progress.is_some())?;
     if let Some(listener) = &listener {
         listener.serve(profile, &running);
@@ -87,20 +89,20 @@ pub(super) fn run(args: &RunArgs, program: &Program) -> Result<(), Failure> {
     watch(&worker, args.limit.map(|limit| limit.0), progress.as_ref());
 
     let summary = running.wait()?;
-    if summary.outcome == Outcome::Closed {
-        return Ok(());
-    }
-    progress.inspect(|progress| progress.sum_up(&summary));
-    let dead_letters = summary.components.iter().map(|component| component.counts.dead_letters).sum();
-    if dead_letters == 0 {
-        return Ok(());
-    }
+    let is_closed = summary.outcome == Outcome::Closed;
+    progress.filter(|_| !is_closed).inspect(|progress| progress.sum_up(&summary));
+    let all: u64 = summary.components.iter().map(|component| component.counts.dead_letters).sum();
     let file = run_files::dead_letters_name(&name);
-    Err(Failure::DeadLetters(format!(
-        "{} appended to {}",
-        counted(dead_letters, "dead letter"),
-        file.display()
-    )))
+    let message = match (all.saturating_sub(earlier), earlier) {
+        (0, 0) => return Ok(()),
+        (0, _) => format!("earlier runs made {}, in {}", counted(earlier, "dead letter"), file.display()),
+        (new, _) => format!("{} appended to {}", counted(new, "dead letter"), file.display()),
+    };
+    if is_closed {
+        progress::say(&message);
+        return Ok(());
+    }
+    Err(Failure::DeadLetters(message))
 }
 
 fn remark(manifest: &Manifest) -> &'static str {

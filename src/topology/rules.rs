@@ -1,5 +1,6 @@
 //! The checks that concern a topology as a whole.
 
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use super::{Edge, Node, NodeKind, Route, Topology};
@@ -92,7 +93,38 @@ pub fn guarantee(topology: &Topology, nodes: &[Node], problems: &mut Vec<Problem
     topology.options.guarantee.unwrap_or(obstacle.map_or(Guarantee::ExactlyOnce, |_| Guarantee::AtLeastOnce))
 }
 
+fn matches(pattern: &Path, path: &Path) -> bool {
+    let options = glob::MatchOptions { require_literal_separator: true, ..glob::MatchOptions::new() };
+    let pattern: PathBuf = pattern.components().collect();
+    glob::Pattern::new(&pattern.to_string_lossy())
+        .is_ok_and(|pattern| pattern.matches_path_with(path, options))
+}
+
+/// Event times and the clock's are far apart, so a window or join over both would match nothing.
+fn check_clocks(nodes: &[Node], edges: &[Edge], problems: &mut Vec<Problem>) {
+    // For each node, a spout upstream without event time, and one with it.
+    let mut spouts = vec![[None; 2]; nodes.len()];
+    for (at, node) in nodes.iter().enumerate() {
+        if node.kind == NodeKind::Spout {
+            spouts[at][usize::from(node.def.event_time.is_some())] = Some(node.name());
+        }
+        for edge in edges.iter().filter(|edge| edge.to == at) {
+            spouts[at] = [0, 1].map(|kind| spouts[at][kind].or(spouts[edge.from][kind]));
+        }
+        if let ([Some(without), Some(with)], true) = (spouts[at], node.declared.uses_time) {
+            let message = format!("`{with}` has an `event_time`, but `{without}` goes by the clock");
+            problems.push(problem_in(
+                node,
+                "",
+                message,
+                "give all of this bolt's spouts an `event_time`, or none",
+            ));
+        }
+    }
+}
+
 pub fn check_graph(nodes: &[Node], edges: &[Edge], problems: &mut Vec<Problem>) {
+    check_clocks(nodes, edges, problems);
     let tasks: usize = nodes.iter().map(|node| node.parallelism).sum();
     if tasks > MAX_TASKS {
         problems
@@ -123,9 +155,12 @@ pub fn check_graph(nodes: &[Node], edges: &[Edge], problems: &mut Vec<Problem>) 
                     "give one sink both inputs, or each its own file",
                 ));
             }
-            let is_read = |read: &std::path::PathBuf| read.components().eq(path.components());
+            // Wildcards never match the dead letters' file.
+            let is_read = |read: &PathBuf| {
+                read.components().eq(path.components()) || !node.is_implicit() && matches(read, path)
+            };
             if let Some(reader) = nodes.iter().find(|other| other.declared.reads.iter().any(is_read)) {
-                let message = format!("this is the file that `{}` reads", reader.name());
+                let message = format!("`{}` would read this file", reader.name());
                 problems.push(problem_in(node, "path", message, "write to another file"));
             }
         }

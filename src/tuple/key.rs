@@ -26,14 +26,23 @@ pub fn groups_of_task(task: usize, tasks: usize) -> Range<usize> {
     (task * KEY_GROUPS).div_ceil(tasks)..((task + 1) * KEY_GROUPS).div_ceil(tasks)
 }
 
-/// Appends a value so that equal numbers give equal bytes.
+/// Appends a value so that equal numbers give equal bytes: a whole number is always an integer.
 #[inline(always)]
 fn encode(value: ValueRef<'_>, out: &mut Vec<u8>) {
     let canonical = match value {
         ValueRef::Float(number) if number.is_nan() => ValueRef::Float(f64::NAN),
-        // Adding zero turns -0.0 into 0.0.
-        ValueRef::Float(number) => ValueRef::Float(number + 0.0),
-        ValueRef::Decimal(number) => ValueRef::Decimal(number.normalized()),
+        ValueRef::Float(number) if number.fract() == 0.0 && number.abs() < i64::MAX as f64 => {
+            ValueRef::Int(number as i64)
+        }
+        ValueRef::Decimal(number) => {
+            let number = number.normalized();
+            number
+                .units
+                .try_into()
+                .ok()
+                .filter(|_| number.scale == 0)
+                .map_or(ValueRef::Decimal(number), ValueRef::Int)
+        }
         other => other,
     };
     cell::encode(canonical, out);

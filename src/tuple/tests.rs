@@ -132,7 +132,10 @@ fn every_key_group_has_one_owner() {
 
 #[test]
 fn the_key_encoding_is_that_of_the_stored_format() {
-    let key = Key::of(("ab", 1, -0.0, None::<bool>));
-    assert_eq!(key.bytes(), [&[5, 2, b'a', b'b', 2, 1][..], &[0; 7], &[3], &[0; 8], &[0]].concat());
-    assert_eq!(key.as_ref().group(), 90);
+    let key = Key::of(("ab", 1.0, 0.5, None::<bool>));
+    assert_eq!(
+        key.bytes(),
+        [&[5, 2, b'a', b'b', 2, 1][..], &[0; 7], &[3], &0.5_f64.to_le_bytes(), &[0]].concat()
+    );
+    assert_eq!(Key::of(["streamd"]).as_ref().group(), 999);
 }

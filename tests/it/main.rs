@@ -19,6 +19,7 @@ mod rerun;
 mod resume;
 mod run;
 mod sinks;
+mod slips;
 mod support;
 mod topologies;
 mod topology_file;

@@ -2,7 +2,7 @@
 
 use serde::Deserialize;
 
-use super::pieces::{PieceKeys, Pieces};
+use super::pieces::{PieceKeys, Pieces, named};
 use crate::component::{Bolt, Input, Output, Result, Spec};
 use crate::tuple::{ColumnBuilder, Field, ToValue, Type, Value};
 
@@ -16,7 +16,8 @@ pub struct Config {
 pub struct Explode(Pieces);
 
 pub fn build(config: Config, spec: &mut Spec<'_>) -> Option<Explode> {
-    let made = |field: &Field| vec![Field::new(config.into.as_ref().unwrap_or(&field.name), Type::Any)];
+    let into = named(config.into.as_ref(), Type::Any, spec);
+    let made = |field: &Field| vec![into.unwrap_or_else(|| Field::new(&field.name, Type::Any))];
     config.keys.declare(&[], made, spec).map(Explode)
 }
 

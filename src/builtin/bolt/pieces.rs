@@ -20,6 +20,11 @@ pub struct Pieces {
     kept: Vec<usize>,
 }
 
+/// The key `into`: a name, which may have a type.
+pub fn named(into: Option<&String>, untyped: Type, spec: &mut Spec<'_>) -> Option<Field> {
+    Field::parse(into?, untyped).map_err(|cause| _ = spec.problem("into", cause)).ok()
+}
+
 impl PieceKeys {
     /// Declares the kept fields, then those that `made` gives. The field must be `any` or of one of `types`.
     pub fn declare(

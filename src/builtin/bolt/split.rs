@@ -8,7 +8,7 @@ use arrow_array::{Array, StringArray};
 use arrow_buffer::OffsetBuffer;
 use serde::Deserialize;
 
-use super::pieces::{PieceKeys, Pieces};
+use super::pieces::{PieceKeys, Pieces, named};
 use crate::builtin::format::scan;
 use crate::component::{Bolt, Input, Output, Result, Spec};
 use crate::tuple::{Column, Field, Type, ValueRef};
@@ -36,7 +36,12 @@ pub fn build(config: Config, spec: &mut Spec<'_>) -> Option<Split> {
     if config.separator.as_deref() == Some("") {
         spec.problem("separator", "the separator is empty").help("remove the key to split at white space");
     }
-    let made = |field: &Field| vec![Field::new(config.into.as_ref().unwrap_or(&field.name), Type::String)];
+    let into = named(config.into.as_ref(), Type::String, spec);
+    if into.as_ref().is_some_and(|field| field.ty != Type::String) {
+        spec.problem("into", "the pieces are text")
+            .help("convert them in a `select` afterwards, with `CAST`");
+    }
+    let made = |field: &Field| vec![into.unwrap_or_else(|| Field::new(&field.name, Type::String))];
     Some(Split { pieces: config.keys.declare(&[Type::String], made, spec)?, separator: config.separator })
 }
 

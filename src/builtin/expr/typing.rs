@@ -4,7 +4,7 @@
 use arrow_schema::DataType;
 use datafusion_common::tree_node::{Transformed, TreeNode, TreeNodeRecursion, TreeNodeRewriter};
 use datafusion_common::{DFSchema, ScalarValue};
-use datafusion_expr::expr::{Between, BinaryExpr, Case, InList, ScalarFunction};
+use datafusion_expr::expr::{Between, BinaryExpr, Case, Cast, InList, ScalarFunction, TryCast};
 use datafusion_expr::{Expr as Logical, ExprSchemable, Operator, binary_expr, cast, lit, try_cast};
 use datafusion_optimizer::analyzer::type_coercion::TypeCoercionRewriter;
 
@@ -123,6 +123,15 @@ impl Typing<'_> {
                     return Err(Mistake::new(format!("`{op}` needs numbers, not {}", self.describe(other)))
                         .help("give the field a type, as in `size:int`, or write `CAST(… AS int)`; `||` joins text"));
                 }
+            }
+            Logical::Cast(Cast { expr, field }) | Logical::TryCast(TryCast { expr, field })
+                if matches!(
+                    (family(&self.type_of(expr)), family(field.data_type())),
+                    (Some(Family::Number), Some(Family::Time)) | (Some(Family::Time), Some(Family::Number))
+                ) =>
+            {
+                return Err(Mistake::new("a cast between a number and a time does not say its unit")
+                    .help("use `to_timestamp` for seconds, `to_timestamp_millis`, or `to_unixtime`"));
             }
             Logical::BinaryExpr(BinaryExpr { left, op, right }) if is_comparison(*op) => {
                 self.alike("compare", [&**left, right])?;

@@ -44,6 +44,10 @@ impl Row {
     }
 }
 
+fn has_numbers(cells: &[String]) -> bool {
+    cells.iter().any(|cell| cell.trim().parse::<f64>().is_ok_and(f64::is_finite))
+}
+
 /// The first rows that are not blank.
 fn rows(dialect: Dialect, head: &[u8], is_last: bool) -> Vec<Row> {
     let (mut rows, mut end) = (Vec::new(), 0);
@@ -85,7 +89,11 @@ impl Expectation {
             let is_title = |row: &Row| {
                 2 * row.filled() <= usual && !row.cells[0].is_empty() && (rank == 0 || row.cells.len() > 1)
             };
-            let at = rows.iter().position(|row| !is_title(row))?;
+            // Numbers in the row below show that it is data, and the short row above it the header.
+            let at = rows
+                .iter()
+                .position(|row| !is_title(row))
+                .map(|at| if has_numbers(&rows[at].cells) { 0 } else { at })?;
             let names = rows[at].names();
             let agreeing = rows[at..].iter().filter(|row| row.cells.len() == rows[at].cells.len()).count();
             let is_quoted = names.iter().any(|name| name.starts_with('"'));
@@ -96,7 +104,10 @@ impl Expectation {
             Some((_, names)) if names.iter().any(|it| it.contains(['\u{fffd}', '\0'])) => {
                 Err(format!("its header is {NOT_TEXT}"))
             }
-            found => Ok(found.map(|(_, names)| names)),
+            Some((_, names)) if self.header.is_none() && has_numbers(&names) => Err(
+"its first row looks like data, not a header; name the columns in `fields`, or set `header = true`".to_owned(),
+),
+found => Ok(found.map(|(_, names)| names)),
         }
     }
 

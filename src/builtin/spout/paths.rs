@@ -72,7 +72,8 @@ impl Paths {
         for path in glob::glob(&pattern.to_string_lossy()).map_err(|error| error.to_string())? {
             let path =
                 path.map_err(|error| format!("cannot list {}: {}", error.path().display(), error.error()))?;
-            if !visible.matches_with(&self.name_of(&path), options) {
+            let name = self.name_of(&path);
+            if !visible.matches_with(&name, options) || name.ends_with(".dead-letters.jsonl") {
                 continue;
             }
             let found =

@@ -8,6 +8,7 @@ use std::time::Instant;
 use parking_lot::Mutex;
 
 use super::clock::SpoutClock;
+use super::millis::to_millis;
 use super::pending::{Deferral, Pending, Rows};
 use crate::component::{
     Emits, Evaluated, Expression, Guarantee, MessageId, Partition, Position, SpoutBuffer, SpoutEvent,
@@ -19,7 +20,7 @@ use crate::engine::flow::{Pace, Watermark, forecast};
 use crate::engine::notes::{Mail, Order, Urgency};
 use crate::engine::task::{Identity, Outlet};
 use crate::engine::trees::Tracker;
-use crate::tuple::{Column, NO_ROW, Roots, Timestamp, ValueRef};
+use crate::tuple::{NO_ROW, Roots, Timestamp};
 
 pub struct Feed {
     pub identity: Identity,
@@ -150,12 +151,17 @@ impl Feed {
             return rows;
         };
         let Evaluated { values, failures } = expression.evaluate(&rows.batch);
-        let (times, unfit) = to_millis(&values);
+        let (times, unfit) = to_millis(&values, self.clock.latest() == i64::MIN);
         rows.batch.lineage.times = Some(times.into());
         if !unfit.is_empty() {
             let causes: HashMap<_, _> = failures.into_iter().collect();
             for &row in &unfit {
-                let described = || format!("{} is not a time", values.get(row as usize).describe());
+                let described = || {
+                    let value = values.get(row as usize).describe();
+                    format!(
+                        "{value} is not a timestamp or epoch milliseconds; `to_timestamp` reads seconds and text"
+                    )
+                };
                 let cause = causes.get(&(row as usize)).cloned().unwrap_or_else(described);
                 let rejected = rows.take(&[row]);
                 self.reject(&rejected, &format!("event_time: {cause}"));
@@ -322,29 +328,4 @@ impl Feed {
         self.env.changed(Urgency::Routine);
         self.outlet.end(is_fresh, &mut self.env)
     }
-}
-
-/// Epoch milliseconds for each row, and the rows that have none.
-fn to_millis(values: &Column) -> (Vec<i64>, Vec<u32>) {
-    const MILLIS_A_DAY: i64 = 86_400_000;
-    /// The years 0 to 9999. A time beyond them is in another unit, and would close every window.
-    const SANE: std::ops::Range<i64> = -62_167_219_200_000..253_402_300_800_000;
-    let mut unfit = Vec::new();
-    let times = values.values().zip(0..).map(|(value, row)| {
-        let time = match value {
-            ValueRef::Int(millis) => millis,
-            ValueRef::Timestamp(time) => time.millis(),
-            ValueRef::Date(day) => i64::from(day.0) * MILLIS_A_DAY,
-            ValueRef::Float(millis) if !millis.is_nan() => millis.floor() as i64,
-            ValueRef::String(text) => {
-                chrono::DateTime::parse_from_rfc3339(text).map_or(i64::MIN, |it| it.timestamp_millis())
-            }
-            _ => i64::MIN,
-        };
-        if !SANE.contains(&time) {
-            unfit.push(row);
-        }
-        time
-    });
-    (times.collect(), unfit)
 }

@@ -6,6 +6,7 @@
 mod clock;
 mod executor;
 mod feed;
+mod millis;
 mod pending;
 mod rescue;
 
