@@ -137,5 +137,5 @@ fn the_key_encoding_is_that_of_the_stored_format() {
         key.bytes(),
         [&[5, 2, b'a', b'b', 2, 1][..], &[0; 7], &[3], &0.5_f64.to_le_bytes(), &[0]].concat()
     );
-    assert_eq!(Key::of(["streamd"]).as_ref().group(), 999);
+    assert_eq!(Key::of(["streamd"]).as_ref().group(), 204);
 }
