@@ -7,10 +7,11 @@ use std::cmp::Ordering;
 use std::fmt;
 use std::ops::Range;
 
+use arrow_array::Array;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::{Batch, ValueRef, Values, cell};
+use super::{Batch, Column, ValueRef, Values, cell};
 
 /// The number of key groups, and so the most tasks that a keyed bolt can have.
 pub const KEY_GROUPS: usize = 256;
@@ -230,6 +231,14 @@ pub struct Keys {
     hashes: Vec<u64>,
 }
 
+#[inline(always)]
+fn append<'a>(values: impl Iterator<Item = ValueRef<'a>>, bytes: &mut Vec<u8>, ends: &mut Vec<usize>) {
+    for value in values {
+        encode(value, bytes);
+        ends.push(bytes.len());
+    }
+}
+
 impl Keys {
     /// Replaces the keys with those that the fields at `positions` give.
     pub fn fill(&mut self, batch: &Batch, positions: &[usize]) {
@@ -237,10 +246,20 @@ impl Keys {
         bytes.clear();
         offsets.clear();
         offsets.push(0);
-        offsets.extend(batch.rows().map(|row| {
-            positions.iter().for_each(|&position| encode(row.get(position), bytes));
-            bytes.len()
-        }));
+        let only = if let [only] = positions { Some(&batch.columns()[*only]) } else { None };
+        // The usual keys get loops of their own, in which the type is known.
+        match only.filter(|column| column.as_arrow().null_count() == 0) {
+            Some(Column::Int(numbers)) => {
+                append(numbers.values().iter().map(|&it| ValueRef::Int(it)), bytes, offsets)
+            }
+            Some(Column::String(texts)) => {
+                append((0..texts.len()).map(|row| ValueRef::String(texts.value(row))), bytes, offsets)
+            }
+            _ => offsets.extend(batch.rows().map(|row| {
+                positions.iter().for_each(|&position| encode(row.get(position), bytes));
+                bytes.len()
+            })),
+        }
         // A pass of its own: hashing bytes that were only just written stalls the processor.
         hashes.clear();
         hashes.extend(offsets.windows(2).map(|ends| KeyRef::from_bytes(&bytes[ends[0]..ends[1]]).hash));
@@ -250,6 +269,12 @@ impl Keys {
     #[inline]
     pub fn get(&self, row: usize) -> KeyRef<'_> {
         KeyRef { hash: self.hashes[row], bytes: &self.bytes[self.offsets[row]..self.offsets[row + 1]] }
+    }
+
+    /// The key group of each row.
+    #[inline]
+    pub fn groups(&self) -> impl Iterator<Item = usize> {
+        self.hashes.iter().map(|&hash| KeyRef { hash, bytes: &[] }.group())
     }
 
     /// All keys, in order.

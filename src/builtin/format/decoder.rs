@@ -97,7 +97,13 @@ impl ReadKeys {
                 let expectation = Expectation { dialects, header, wants_all };
                 let names = |sample: &Sample<'_>| match header {
                     Some(false) => Err("it has no header".to_owned()),
-                    _ => expectation.names(&sample.head, sample.is_whole)?.ok_or("it is empty".to_owned()),
+                    _ => match expectation.names(&sample.head, sample.is_whole)? {
+                        Some(names) if self.header.is_none() && !is_csv && header::has_numbers(&names) => {
+                            Err("its first row looks like data; if it is a header, set `header = true`"
+                                .to_owned())
+                        }
+                        names => names.ok_or("it is empty".to_owned()),
+                    },
                 };
                 let fields: Fields = listed.or_else(move || learn(&names))?;
                 let layout = Layout::positional(expectation.dialects[0], fields.len());

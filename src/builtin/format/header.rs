@@ -44,7 +44,7 @@ impl Row {
     }
 }
 
-fn has_numbers(cells: &[String]) -> bool {
+pub fn has_numbers(cells: &[String]) -> bool {
     cells.iter().any(|cell| cell.trim().parse::<f64>().is_ok_and(f64::is_finite))
 }
 
@@ -104,10 +104,8 @@ impl Expectation {
             Some((_, names)) if names.iter().any(|it| it.contains(['\u{fffd}', '\0'])) => {
                 Err(format!("its header is {NOT_TEXT}"))
             }
-            Some((_, names)) if self.header.is_none() && has_numbers(&names) => Err(
-"its first row looks like data, not a header; name the columns in `fields`, or set `header = true`".to_owned(),
-),
-found => Ok(found.map(|(_, names)| names)),
+
+            found => Ok(found.map(|(_, names)| names)),
         }
     }
 

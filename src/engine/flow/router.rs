@@ -95,9 +95,9 @@ impl Router {
             Rule::First => return self.send_to(0, batch, env),
             Rule::Fields(key) => {
                 keys.fill(batch, key);
-                (0..)
-                    .zip(keys.iter())
-                    .for_each(|(row, key)| rows[task_of_group(key.group(), tasks)].push(row));
+                for (row, group) in keys.groups().enumerate() {
+                    rows[task_of_group(group, tasks)].push(row as u32);
+                }
             }
             Rule::PartialKey(key, sent) => {
                 keys.fill(batch, key);

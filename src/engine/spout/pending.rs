@@ -148,7 +148,7 @@ impl Pending {
         if !self.is_replayed {
             rows.batch = Batch::default();
         }
-        self.tracker.open(now, is_tracked.into_iter(), Cohort { rows, earliest_time })
+        self.tracker.open(now, &is_tracked, Cohort { rows, earliest_time })
     }
 
     /// Acks rows that have been sent without trees.

@@ -43,7 +43,7 @@ impl World {
     fn emit(&mut self) {
         let (first, rows) = (self.trees.len(), self.rng.random_range(1..4));
         let roots =
-            self.tracker.open(self.start + Duration::from_secs(first as u64), (0..rows).map(|_| true), first);
+            self.tracker.open(self.start + Duration::from_secs(first as u64), &vec![true; rows], first);
         self.trees.resize_with(first + rows, Tree::default);
         (0..rows).for_each(|row| self.send(0, &[first + row], &roots[row..=row]));
         Tracker::<usize>::release(&roots, &mut self.ledgers[0]);
