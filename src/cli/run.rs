@@ -122,7 +122,7 @@ fn watch(worker: &Worker, mut limit: Option<Duration>, progress: Option<&Progres
             return progress.into_iter().for_each(Progress::clear);
         }
         if limit.take_if(|limit| started.elapsed() >= *limit).is_some() {
-            worker.stop();
+            worker.stop_or_give_up();
         }
         progress.inspect(|progress| progress.draw(&worker.status()));
     }
@@ -133,7 +133,7 @@ fn stop_when_signalled(mut signals: Signals, worker: Worker, is_watched: bool) -
         let mut signals = signals.forever();
         signals.next();
         let first = Instant::now();
-        worker.stop();
+        worker.stop_or_give_up();
         if is_watched {
             progress::say("draining; press Ctrl-C again to end at once");
         }

@@ -1,6 +1,6 @@
 //! `kill`, `remove`, `activate` and `deactivate`. Each returns once it has taken effect.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use clap::Args;
 
@@ -8,9 +8,12 @@ use super::Failure;
 use super::cluster_args::ClusterArgs;
 use super::progress::say;
 use super::status::headline;
-use crate::cluster::Client;
 use crate::cluster::status::{State, TopologyStatus};
 use crate::cluster::topologies::Action;
+use crate::cluster::{Client, ClusterError};
+
+/// How long a command whose change has been made waits for a cluster that cannot answer.
+const OUTAGE_PATIENCE: Duration = Duration::from_secs(120);
 
 /// Between questions about what only the workers know, and the log does not announce.
 const POLL_PAUSE: Duration = Duration::from_millis(10);
@@ -64,9 +67,25 @@ pub(super) fn activate(NameArgs { name, cluster }: &NameArgs, is_active: bool) -
 /// Waits for a change to the same submission, or for a second.
 pub(super) async fn next(client: &Client, last: &TopologyStatus) -> Result<TopologyStatus, Failure> {
     let name = &last.listing.name;
-    match client.status(name, Some(last.revision)).await? {
-        status if status.submission == last.submission => Ok(status),
-        _ => Err(Failure::Failed(format!("{name} has ended, and someone has submitted it again"))),
+    let (mut is_said, started) = (false, Instant::now());
+    loop {
+        match client.status(name, Some(last.revision)).await {
+            Ok(status) if status.submission == last.submission => return Ok(status),
+            Ok(_) => {
+                return Err(Failure::Failed(format!("{name} has ended, and someone has submitted it again")));
+            }
+            Err(refusal @ ClusterError::Refused(_)) => return Err(refusal.into()),
+            Err(outage) if is_said && started.elapsed() > OUTAGE_PATIENCE => {
+                return Err(Failure::Failed(format!(
+                    "{outage}; the change to {name} stands all the same, so do not repeat it"
+                )));
+            }
+            // The change has been made. Failing now would invite a script to make it again.
+            Err(outage) if !std::mem::replace(&mut is_said, true) => {
+                say(&format!("still waiting for {name}: {outage}"))
+            }
+            Err(_) => tokio::time::sleep(Duration::from_millis(500)).await,
+        }
     }
 }
 

@@ -1,6 +1,7 @@
 //! What tasks count, for `status` and the progress bar.
 
 use std::ops::AddAssign;
+use std::time::Instant;
 
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
@@ -40,6 +41,9 @@ pub struct ComponentStatus {
     pub outage: Option<String>,
     /// Whether any of a spout's tasks is activated.
     pub is_active: bool,
+    /// When the call that one task is in began.
+    #[serde(skip)]
+    pub(super) call_started: Option<Instant>,
 }
 
 impl ComponentStatus {

@@ -28,6 +28,8 @@ use super::wiring::{RemoteChannel, wire};
 use crate::component::{Instance, Services};
 use crate::topology::{NodeKind, Plan};
 
+const DRAIN_MARGIN: Duration = Duration::from_secs(10);
+
 /// What a worker needs to start its part of an attempt.
 pub struct Attempt {
     /// The same in every worker.
@@ -262,6 +264,30 @@ impl Worker {
         self.hub.report(Report::Stop);
     }
 
+    /// As [`Worker::stop`], but fails the attempt if no tuple moves for `message_timeout` and ten seconds more.
+    pub fn stop_or_give_up(&self) {
+        self.stop();
+        let (worker, patience) = (self.clone(), self.hub.plan.info.message_timeout + DRAIN_MARGIN);
+        thread::spawn(move || {
+            let counts = |all: &[ComponentStatus]| {
+                all.iter().map(|it| (it.counts.emitted, it.counts.acked)).collect::<Vec<_>>()
+            };
+            let mut before = worker.status();
+            while worker.wait(Some(patience)).is_none() {
+                let now = worker.status();
+                if counts(&now) == counts(&before) {
+                    let causes =
+                        now.iter().filter_map(|it| Some(format!("; `{}`: {}", it.name, it.outage.as_ref()?)));
+                    worker.abort(Outcome::Failed(format!(
+                        "it did not drain within its `message_timeout`{}",
+                        causes.collect::<String>()
+                    )));
+                }
+                before = now;
+            }
+        });
+    }
+
     /// Ends the attempt in this worker at once, with this outcome unless it already has one. A task that is in a
     /// call to user code notices when that returns.
     pub fn abort(&self, outcome: Outcome) {
@@ -279,7 +305,13 @@ impl Worker {
         let named = |name: &String| ComponentStatus { name: name.clone(), ..ComponentStatus::default() };
         let mut all: Vec<_> = self.hub.plan.info.components.iter().map(|info| named(&info.name)).collect();
         for (&(node, _), meter) in &self.hub.meters {
-            all[self.hub.plan.nodes[node].component].merge(&meter.lock());
+            let (mut status, timeout) = (meter.lock().clone(), self.hub.plan.info.message_timeout);
+            if status.call_started.is_some_and(|since| since.elapsed() > timeout) {
+                status.outage.get_or_insert_with(|| {
+                    "it has been in one call for longer than `message_timeout`".to_owned()
+                });
+            }
+            all[self.hub.plan.nodes[node].component].merge(&status);
         }
         // The dead letters' sink is last, and they are counted where they arose.
         all.pop();

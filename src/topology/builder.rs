@@ -38,6 +38,7 @@ impl TopologyBuilder {
             config: Vec::new(),
             folders: Folders::default(),
             components: Vec::new(),
+            secrets: Default::default(),
         };
         Self { topology, registry: Registry::default(), problems: Vec::new(), originals: Vec::new() }
     }

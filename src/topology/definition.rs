@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use super::file::Secrets;
 use crate::component::{DEFAULT_STREAM, Folders, Grouping, Guarantee, Role, Settings};
 use crate::tuple::Value;
 
@@ -21,6 +22,8 @@ pub struct Topology {
     pub folders: Folders,
     /// In the order in which they were written.
     pub components: Vec<ComponentDef>,
+    /// The values of its variables, which no dead letter's cause may show.
+    pub secrets: Secrets,
 }
 
 /// The settings of a topology as a whole.

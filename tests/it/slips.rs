@@ -58,3 +58,24 @@ fn times_of_different_kinds_or_units_are_refused() {
     let cast = "path = \"a.jsonl\"\nfields = [\"k:int\"]\n[bolts.it]\ntype = \"select\"\ninput = \"rows\"\nfields = [\"CAST(k AS timestamp) AS t\"]";
     run("a.jsonl", "{\"k\":1}\n", cast).1.exits(2).says("does not say its unit");
 }
+
+#[test]
+fn a_dead_letter_does_not_show_a_variable() {
+    let keys = "path = \"a.txt\"\n[bolts.it]\ntype = \"select\"\ninput = \"rows\"\nfields = [\"CAST(line || '${KEY:-}' AS int) AS n\"]";
+    let (folder, _) = run("a.txt", "1\n", keys);
+    folder.streamd(&["run", "t.toml", "--set", "KEY=hunter2hunter2"]).finish().exits(3);
+    let cause = folder.dead_letters("t")[0]["cause"].to_string();
+    assert!(cause.contains("${KEY}") && !cause.contains("hunter2"), "{cause}");
+}
+
+#[test]
+fn a_node_does_not_take_over_a_folder_whose_files_it_would_delete() {
+    let folder = Folder::new();
+    std::fs::create_dir_all(folder.path("logs/app")).unwrap();
+    folder
+        .streamd(&["start", "--listen", "127.0.0.1:0", "--data-dir", "."])
+        .finish()
+        .exits(1)
+        .says("choose an empty");
+    assert!(folder.path("logs/app").exists());
+}

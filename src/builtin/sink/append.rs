@@ -14,6 +14,7 @@ pub struct Appender {
     file: File,
     /// Pipes and devices have no offsets, and are simply written to.
     is_regular: bool,
+    is_locked: bool,
     has_written: bool,
     is_durable: bool,
 }
@@ -29,21 +30,21 @@ impl Appender {
     pub fn open(path: &Path, is_durable: bool, takes_over: bool) -> io::Result<Self> {
         if is_special(path) {
             let file = File::options().write(true).open(path)?;
-            return Ok(Self { file, is_regular: false, has_written: false, is_durable });
+            return Ok(Self { file, is_regular: false, is_locked: false, has_written: false, is_durable });
         }
         let path = std::path::absolute(path)?;
         let new_entries = path.ancestors().take_while(|it| !it.exists()).count();
         path.parent().map_or(Ok(()), fs::create_dir_all)?;
         let file = File::options().read(true).write(true).create(true).truncate(false).open(&path)?;
-        match file.try_lock() {
+        let is_locked = match file.try_lock() {
             Err(TryLockError::WouldBlock) if !takes_over => {
                 return Err(io::Error::other(
                     "another run is writing it; stop that one, or choose another `path`",
                 ));
             }
             Err(TryLockError::Error(error)) => return Err(error),
-            _ => {}
-        }
+            locked => locked.is_ok(),
+        };
         if is_durable {
             // The file's own entry may be that of a run which was killed before it could sync it.
             path.ancestors()
@@ -51,7 +52,7 @@ impl Appender {
                 .take(new_entries.max(1))
                 .try_for_each(|dir| File::open(dir)?.sync_all())?;
         }
-        Ok(Self { file, is_regular: true, has_written: false, is_durable })
+        Ok(Self { file, is_regular: true, is_locked, has_written: false, is_durable })
     }
 
     pub fn is_empty(&self) -> io::Result<bool> {
@@ -95,6 +96,8 @@ impl Appender {
         if !self.is_regular {
             return self.file.write_all(bytes);
         }
+        // One who took over gets the lock once its predecessor has gone.
+        self.is_locked = self.is_locked || self.file.try_lock().is_ok();
         let len = self.file.metadata()?.len();
         let changed = |how: String| {
             io::Error::other(format!(

@@ -23,6 +23,7 @@ use crate::store::{DirLock, StoreError, write_durably};
 const FORMAT: u32 = 1;
 const RECORD: &str = "node.json";
 const RAFT_LOG: &str = "raft.redb";
+const OWN_FOLDERS: [&str; 3] = ["blobs", "logs", "workers"];
 
 /// The contents of `node.json`.
 #[derive(Serialize, Deserialize)]
@@ -48,6 +49,13 @@ impl DataDir {
         if fs::read_dir(&path).is_ok_and(|mut entries| entries.next().is_none()) {
             // A volume may belong to someone else. Each file is private all the same.
             let _ = fs::set_permissions(&path, Permissions::from_mode(0o700));
+        }
+        // A node clears out its own folders, so it must not mistake someone's for them.
+        if let Some(folder) = OWN_FOLDERS
+            .iter()
+            .find(|it| path.join(it).exists() && !path.join(RECORD).exists() && !path.join(RAFT_LOG).exists())
+        {
+            return Err(NodeError::NotEmpty(path.join(folder)));
         }
         let lock = DirLock::acquire(&path)?;
         let mut record = read_record(&path)?;

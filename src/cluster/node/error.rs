@@ -12,6 +12,9 @@ pub enum NodeError {
     /// The data directory cannot be used.
     #[error(transparent)]
     Store(#[from] StoreError),
+    /// A directory that is no node's yet holds a folder that a node would clear out.
+    #[error("{} is not a node's, and a node would delete what is in it; choose an empty `--data-dir`", .0.display())]
+    NotEmpty(PathBuf),
     /// The token is unusable.
     #[error(transparent)]
     Token(#[from] TokenError),

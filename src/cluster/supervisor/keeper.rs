@@ -92,7 +92,7 @@ impl Keeper {
             addresses: assignment.addresses()?,
             placement: record.layout.placement.clone(),
             manifest: record.manifest.clone(),
-            is_takeover: record.has_run,
+            is_takeover: record.has_run || record.resumed_from.is_some(),
             pace,
         };
         self.idle_at.take()?;

@@ -12,6 +12,7 @@ use super::{
 use crate::cluster::ClusterState;
 use crate::cluster::state::Outcome;
 use crate::engine::{Counts, Manifest};
+use crate::topology::DEAD_LETTERS;
 
 /// A topology that crashes this often without a checkpoint in between has failed.
 pub const MAX_CRASHES: u32 = 7;
@@ -91,6 +92,14 @@ pub(in crate::cluster) fn apply(state: &mut ClusterState, name: &str, action: Ac
         }
         Action::Submit { submission, start, is_fresh, homes } => {
             let saved = known.filter(|old| !is_fresh && old.phase != Phase::Finished && old.manifest.id > 0);
+            let is_kept = |it: &&str| {
+                *it == DEAD_LETTERS || submission.outline.components.iter().any(|(name, _)| name == it)
+            };
+            if let Some(orphan) = saved.and_then(|saved| saved.manifest.stateful().find(|it| !is_kept(it))) {
+                return Err(format!(
+                    "`{name}` has saved state of a bolt `{orphan}`, which this topology does not have; put that bolt back, or start afresh with `--fresh`"
+                ));
+            }
             let mut record = Record::new(submission, number, start, homes);
             saved.inspect(|saved| record.resume(saved));
             record.revision = known.map_or(0, |old| old.revision);

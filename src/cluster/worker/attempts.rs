@@ -82,7 +82,7 @@ impl Attempts {
             started = &mut starting => started.map_err(Some),
             () = duties.wait_for(is_aborted).map(drop) => {
                 store.close();
-                starting.await.map_err(|_| None)
+                tokio::time::timeout(CLOSING_PATIENCE, starting).await.ok()?.map_err(|_| None)
             }
         };
         let worker = match started {

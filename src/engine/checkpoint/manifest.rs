@@ -77,6 +77,11 @@ impl Manifest {
         self.state.get(component).into_iter().flat_map(Layers::blobs)
     }
 
+    /// The components that have keyed state in it.
+    pub fn stateful(&self) -> impl Iterator<Item = &str> {
+        self.state.keys().map(String::as_str).filter(|name| self.state_blobs(name).next().is_some())
+    }
+
     pub(in crate::engine) fn next(&self, parts: Vec<Part>, has_finished: bool) -> Self {
         let mut next = Self { run: self.run, id: self.id + 1, has_finished, ..Self::fresh(&self.topology) };
         for part in parts {

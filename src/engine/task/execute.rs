@@ -191,7 +191,7 @@ impl BoltTask {
         };
         let mut out = Output::new(&mut self.emits, &self.settlements, self.watermark, None);
         self.bolt.state().into_iter().for_each(|state| state.begin());
-        let result = guarded(|| self.bolt.execute_batch(&input, &mut out));
+        let result = self.identity.watch(|| self.bolt.execute_batch(&input, &mut out));
         let Output { row, mut holds, anchored, .. } = out;
         if let Some(state) = self.bolt.state().filter(|_| row == NO_ROW && !holds.is_empty()) {
             state.note_hold();

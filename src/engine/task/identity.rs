@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::fmt;
 use std::sync::Arc;
+use std::time::Instant;
 
 use super::{Survivor, Survivors, TaskWaker};
 use crate::component::{self, Context, Error, ErrorKind, Instance, MessageId, Stage, TaskId};
@@ -130,6 +131,14 @@ impl Identity {
         }
     }
 
+    /// Runs user code as [`guarded`] does, and lets the status tell if it is stuck.
+    pub fn watch<T>(&self, call: impl FnOnce() -> component::Result<T>) -> component::Result<T> {
+        self.meter.lock().call_started = Some(Instant::now());
+        let result = guarded(call);
+        self.meter.lock().call_started = None;
+        result
+    }
+
     /// Repeats a call until it works: for ever during an outage, and `retries` times if it fails.
     pub fn persist<T>(
         &self,
@@ -139,7 +148,7 @@ impl Identity {
     ) -> Step<T> {
         let (mut outages, mut failures) = (0, 0);
         loop {
-            match guarded(&mut call) {
+            match self.watch(&mut call) {
                 Ok(value) => {
                     self.note_outage(None);
                     return Ok(value);

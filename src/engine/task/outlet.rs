@@ -3,12 +3,12 @@
 use std::time::Instant;
 
 use super::{Identity, Seat, Sender, Survivors, Task, build};
-use crate::component::{Stage, TaskId};
+use crate::component::{Stage, TaskId, error_fields};
 use crate::engine::checkpoint::Taken;
 use crate::engine::env::{Env, Step, sooner};
 use crate::engine::flow::{Message, Router, Watermark};
 use crate::topology::Route;
-use crate::tuple::Batch;
+use crate::tuple::{Batch, Column};
 
 enum Target {
     Chained(Box<dyn Task>, Sender),
@@ -53,6 +53,9 @@ impl Outlet {
 
     /// Sends a batch, whose lineage is complete, to every subscriber.
     pub fn send(&mut self, stream: usize, batch: &Batch, targets: &[TaskId], env: &mut Env) -> Step {
+        let is_errors = stream + 1 == self.identity.node().outputs.len();
+        let discreet = is_errors.then(|| self.hide_secrets(batch));
+        let batch = discreet.as_ref().unwrap_or(batch);
         self.account(stream, batch, env);
         for link in self.links.iter_mut().filter(|link| link.stream == stream && !batch.is_empty()) {
             let untimed = (!link.carries_time && batch.lineage.times.is_some()).then(|| {
@@ -67,6 +70,16 @@ impl Outlet {
             }
         }
         Ok(())
+    }
+
+    /// Errors quote URLs and settings, and so the passwords in them.
+    fn hide_secrets(&self, errors: &Batch) -> Batch {
+        let (mut columns, secrets) = (errors.columns().to_vec(), &self.identity.plan.topology.secrets);
+        let cause = &mut columns[error_fields().position("cause").expect("errors have a cause")];
+        *cause = Column::String(cause.values().map(|cause| Some(secrets.hide(&cause.to_string()))).collect());
+        let mut discreet = Batch::new(columns, errors.len());
+        discreet.lineage = errors.lineage.clone();
+        discreet
     }
 
     fn account(&self, stream: usize, batch: &Batch, env: &mut Env) {

@@ -52,6 +52,7 @@ impl Draft {
     /// Checks the topology. The mistakes are all that the file has, in its order.
     pub fn plan(self, registry: Registry, environment: &Environment) -> Result<Plan, Vec<Mistake>> {
         let Self { topology, mut problems, expansion, spans } = self;
+        let topology = Topology { secrets: expansion.secrets(), ..topology };
         let plan = Plan::new(topology, registry, environment).map_err(|found| problems.extend(found));
         let variable_problems = expansion.problems();
         if let (Ok(plan), [], []) = (plan, &problems[..], &variable_problems[..]) {

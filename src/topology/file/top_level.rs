@@ -27,7 +27,7 @@ pub(super) fn read(
     for (key, value) in keys.rest() {
         components.extend(report_unknown(&mut keys, &key, value));
     }
-    Topology { name, options, config, folders, components }
+    Topology { name, options, config, folders, components, secrets: Default::default() }
 }
 
 /// Whether the key belongs above the first table.

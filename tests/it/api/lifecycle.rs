@@ -229,3 +229,15 @@ fn all_mistakes_in_a_topology_are_reported_together() {
         assert!(report.contains(expected), "{report}");
     }
 }
+
+#[test]
+fn a_call_that_hangs_shows_in_the_status() {
+    let ((release, released), mut topology) = (mpsc::channel::<()>(), counting_to(1));
+    topology.options().message_timeout = Duration::from_millis(20);
+    let released = Mutex::new(released);
+    topology.bolt("hang", each(&[], move |_, _, _| Ok(released.lock().unwrap().recv()?))).input("numbers");
+    let running = LocalCluster::new().start(&topology).unwrap();
+    assert!(wait_for("the outage", || running.worker().status()[1].outage.clone()).contains("in one call"));
+    release.send(()).unwrap();
+    assert_eq!(running.wait().unwrap().components[1].outage, None);
+}

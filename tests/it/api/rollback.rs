@@ -73,6 +73,7 @@ fn a_spout_survives_a_rollback_and_hears_a_fail_for_all_that_it_had_emitted() {
         options: Options::default(),
         config: Vec::new(),
         folders: Default::default(),
+        secrets: Default::default(),
         components,
     };
     let environment = Environment { cores: 1, dead_letters: ("discard".into(), Settings::Keys(Vec::new())) };
