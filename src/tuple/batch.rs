@@ -1,6 +1,6 @@
 //! Tuples of one stream, as columns.
 
-use arrow_array::UInt32Array;
+use arrow_array::{Array, UInt32Array};
 
 use super::{Column, Fields, Lineage, Value, ValueRef, Values};
 
@@ -119,7 +119,16 @@ impl Values for Row<'_> {
     #[inline(always)]
     fn each(&self, take: &mut impl FnMut(ValueRef<'_>)) {
         for column in self.columns {
-            take(column.get(self.index));
+            // Each usual type has a call of its own, so that the value stays in registers.
+            match column {
+                Column::String(array) if array.is_valid(self.index) => {
+                    take(ValueRef::String(array.value(self.index)))
+                }
+                Column::Int(array) if array.is_valid(self.index) => {
+                    take(ValueRef::Int(array.value(self.index)))
+                }
+                _ => take(column.get(self.index)),
+            }
         }
     }
 }

@@ -143,12 +143,14 @@ impl ColumnBuilder {
             (Data::String(spans), ValueRef::String(text)) => spans.push(text.as_bytes()),
             (Data::Int(items), ValueRef::Int(number)) => items.push(number),
             (Data::Float(items), ValueRef::Float(number)) => items.push(number),
-            _ => return self.push_uncommon(value),
+            _ => return self.push_uncommon(&value),
         }
         Ok(())
     }
 
-    fn push_uncommon(&mut self, value: ValueRef<'_>) -> Result<(), Mismatch> {
+    /// By reference, or every caller would copy the value just after writing it, which stalls the processor.
+    #[inline(never)]
+    fn push_uncommon(&mut self, &value: &ValueRef<'_>) -> Result<(), Mismatch> {
         if self.store(value).is_some() {
             return Ok(());
         }
@@ -282,12 +284,16 @@ impl BatchBuilder {
     #[inline(always)]
     pub fn push(&mut self, values: impl Values) -> Result<(), Box<EmitError>> {
         let (mut count, mut mismatch) = (0, None);
-        values.each(&mut |value| {
-            if let Some(Err(error)) = self.columns.get_mut(count).map(|column| column.push(value)) {
-                mismatch = Some((count, error));
-            }
-            count += 1;
-        });
+        // Left to itself, the compiler keeps this apart, and passes each value through memory.
+        values.each(&mut std::convert::identity(
+            #[inline(always)]
+            |value: ValueRef<'_>| {
+                if let Some(Err(error)) = self.columns.get_mut(count).map(|column| column.push(value)) {
+                    mismatch = Some((count, error));
+                }
+                count += 1;
+            },
+        ));
         if count != self.columns.len() || mismatch.is_some() {
             return Err(self.refuse(count, mismatch));
         }

@@ -258,7 +258,10 @@ impl Harness {
         self.life.env.send_acks();
         for mail in self.life.env.take_mail() {
             let Mail::Acks(acks) = mail else { continue };
-            acks.edges().for_each(|(root, ids)| self.trees[(root - first) as usize].open_edges ^= ids);
+            for &[root, ids] in acks.edges() {
+                self.trees[(Root::from_le_bytes(root) - first) as usize].open_edges ^=
+                    u64::from_le_bytes(ids);
+            }
             for (root, cause) in &acks.failed {
                 // It starts with the bolt's name.
                 let cause =

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::executor_of;
+use super::{EXECUTOR_SHIFT, executor_of};
 use crate::tuple::Root;
 
 /// News for one spout's tracker. Marks and failures apply before the edges.
@@ -21,13 +21,10 @@ pub struct Acks {
 }
 
 impl Acks {
-    pub fn edges(&self) -> impl Iterator<Item = (Root, u64)> {
-        self.edges
-            .as_chunks()
-            .0
-            .iter()
-            .map(|pair| u128::from_le_bytes(*pair))
-            .map(|pair| (pair as u64, (pair >> 64) as u64))
+    /// Each root and its XORed ids, little-endian.
+    #[inline]
+    pub fn edges(&self) -> &[[[u8; 8]; 2]] {
+        self.edges.as_chunks().0.as_chunks().0
     }
 }
 
@@ -57,19 +54,31 @@ impl Ledger {
 
     /// Creates or finishes one edge for each of `roots`, whose ids derive from `seed` and the position.
     pub fn toggle_edges(&mut self, roots: &[Root], mut seed: u64) {
-        for run in roots.chunk_by(|a, b| a == b) {
-            let ids = (0..run.len() as u64).fold(0, |ids, offset| ids ^ edge_id(seed.wrapping_add(offset)));
-            seed = seed.wrapping_add(run.len() as u64);
-            self.toggle(run[0], ids);
-        }
+        self.toggle(roots, || {
+            seed = seed.wrapping_add(1);
+            edge_id(seed)
+        });
     }
 
+    /// XORs one id into each of `roots`, and folds neighbours that are the same.
     #[inline(always)]
-    pub(super) fn toggle(&mut self, root: Root, ids: u64) {
-        if root != 0 {
-            self.page(root)
-                .edges
-                .extend_from_slice(&(u128::from(ids) << 64 | u128::from(root)).to_le_bytes());
+    pub(super) fn toggle(&mut self, roots: &[Root], mut next_id: impl FnMut() -> u64) {
+        for of_one_spout in roots.chunk_by(|a, b| (a ^ b) >> EXECUTOR_SHIFT == 0) {
+            if of_one_spout[0] == 0 {
+                of_one_spout.iter().for_each(|_| _ = next_id());
+                continue;
+            }
+            let edges = &mut self.page(of_one_spout[0]).edges;
+            let start = edges.len();
+            edges.resize(start + 16 * of_one_spout.len(), 0);
+            let pairs = edges[start..].as_chunks_mut::<8>().0.as_chunks_mut::<2>().0;
+            let (mut used, mut last, mut ids) = (0, 0, 0);
+            for &root in of_one_spout {
+                ids = if root == last { ids } else { 0 } ^ next_id();
+                (used, last) = (used + usize::from(root != last), root);
+                pairs[used - 1] = [root.to_le_bytes(), u64::to_le_bytes(ids)];
+            }
+            edges.truncate(start + 16 * used);
         }
     }
 

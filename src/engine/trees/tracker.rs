@@ -74,7 +74,7 @@ impl<C> Tracker<C> {
 
     /// Lets roots complete, once the edges to their first tuples are in the ledger.
     pub fn release(roots: &[Root], ledger: &mut Ledger) {
-        roots.iter().for_each(|&root| ledger.toggle(root, SENDING));
+        ledger.toggle(roots, || SENDING);
     }
 
     /// The place of an open root's cohort, the cohort, and the root's row.
@@ -99,9 +99,9 @@ impl<C> Tracker<C> {
                 self.count_verdict(at);
             }
         }
-        for (root, ids) in acks.edges() {
-            let Some((at, cohort, row)) = self.find(root) else { continue };
-            cohort.edges[row] ^= ids;
+        for &[root, ids] in acks.edges() {
+            let Some((at, cohort, row)) = self.find(Root::from_le_bytes(root)) else { continue };
+            cohort.edges[row] ^= u64::from_le_bytes(ids);
             if cohort.edges[row] == 0 {
                 give(
                     Verdict::Complete { is_marked: cohort.marks.get(row) == Some(&true) },
